@@ -16,7 +16,7 @@ from blackboard_agents.http import ServiceError, http
 from tests.support.docs import blocks
 from tests.support.folder import ROOT
 
-PAGE = ROOT / "docs/guides/service.md"
+PAGE = ROOT / "docs/reference/http.md"
 SECRET = "s3cret-token"
 
 
