@@ -1,6 +1,6 @@
 """Finds the secrets in variables that a program was given, and blanks them in what it says.
 
-Nothing can be taken out of the ledger again, so this happens before signing, and before any text is cut short.
+Only erasing a whole case takes text off the ledger, so this happens before signing, and before any text is cut short.
 """
 
 import json
@@ -50,6 +50,9 @@ class Secrets:
 
     def blank(self, text: bytes) -> bytes:
         return self._pattern.sub(b"[redacted]", text) if self._pattern.pattern else text
+
+    def blank_text(self, text: str) -> str:
+        return self.blank(text.encode(errors="backslashreplace")).decode(errors="replace")
 
 
 def _spellings(secret: str) -> Iterator[bytes]:

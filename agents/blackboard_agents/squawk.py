@@ -18,13 +18,14 @@ from ._platform import refuse_windows
 from ._process import ProcessTree
 from .postgres.files import Change, select
 from .postgres.installed import INSTALL_EXTRA
-from .postgres.runners import RunnerName
+from .postgres.runners import RunnerName, check_placeholders
 from .postgres.runners.base import Section
 
 refuse_windows("squawk")
 
 Rule = Annotated[str, msgspec.Meta(pattern=r"^[a-z][a-z0-9-]*$")]
 
+_NOTHING = "The candidate has no migration to lint."
 _SYNTAX_ERROR = "syntax-error"
 _WRAPPED = "--assume-in-transaction"
 _SOURCE_CHARS_MAX = 200
@@ -44,6 +45,7 @@ class Settings(msgspec.Struct):
     def __post_init__(self) -> None:
         if both := sorted({*self.fail_rules} & {*self.exclude_rules}):
             raise ValueError(f"{both[0]} is in both fail_rules and exclude_rules")
+        check_placeholders(self.runner, self.placeholders)
 
 
 class File(NamedTuple):
@@ -75,9 +77,7 @@ async def squawk(work: Work) -> Finding:
     )
     files = [_file(section) for section in chosen.up if section.path in work.files]
     if not files:
-        return Finding(
-            "info", "\n".join(["The candidate has no migration to lint.", *chosen.faults, *chosen.stops])
-        )
+        return Finding("info", "\n".join([_NOTHING, *chosen.faults, *chosen.stops]), boilerplate=[_NOTHING])
     options = _options(settings)
     violations = [each for wrapped in (False, True) for each in await _lint(files, options, wrapped=wrapped)]
     # A file that Squawk can't parse gets no other finding, so it might hide any of them.
@@ -97,7 +97,9 @@ async def squawk(work: Work) -> Finding:
     ]
     unread = any(violation.rule_name == _SYNTAX_ERROR for violation in violations)
     output, command = "\n".join(lines), ["squawk", *options, *[_WRAPPED] * any(f.transaction for f in files)]
-    return Finding("fail" if blocked else "info" if unread else "pass", output, command=command)
+    return Finding(
+        "fail" if blocked else "info" if unread else "pass", output, command=command, boilerplate=lines[:1]
+    )
 
 
 def _file(section: Section) -> File:

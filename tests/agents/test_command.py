@@ -147,6 +147,18 @@ async def test_a_candidate_cannot_bring_its_own_pytest(path):
     )
 
 
+@pytest.mark.parametrize(
+    ("run", "path", "outcome"),
+    [
+        (["python", "-m", "unittest", "-h"], "api/unittest.py", "fail"),
+        (["env", "python", "-m", "unittest", "-h"], "api/unittest.py", "fail"),
+        (["python", "-m", "unittest", "-h"], "unittest.py", "pass"),
+    ],
+)
+async def test_a_module_takes_the_checkers_place_only_in_cwd(run, path, outcome):
+    assert (await check(run, cwd="api", files={path: ""})).outcome == outcome
+
+
 async def test_ruff_is_judged_by_its_sarif():
     run = ["ruff", "check", "--exit-zero", "--output-format=sarif", "--output-file=ruff.sarif"]
 

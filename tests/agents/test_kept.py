@@ -82,6 +82,29 @@ async def test_a_virtualenv_that_setup_makes_imports_each_candidate(sandbox):
         ).output.split() == [word.encode()]
 
 
+async def test_a_candidate_cannot_replace_a_checker_that_setup_installs():
+    script = (
+        "python3 -m venv --without-pip .venv && cd .venv/lib/*/site-packages && echo 'exit(1)' >linter.py"
+    )
+
+    finding = await check(
+        [".venv/bin/python", "-m", "linter"], setup=["sh", "-c", script], files={"linter.py": ""}
+    )
+
+    assert finding.outcome == "fail"
+    assert b"adds linter.py, which would take the place of linter" in finding.output
+
+
+async def test_lock_files_says_which_changes_run_setup_again():
+    settings = {"setup": ["sh", "-c", "cat pins package.json >~/seen"], "lock_files": ["pins"]}
+    inputs = {"pins": "a", "package.json": "1"}
+
+    other = await shell("cat ~/seen", inputs=inputs, files={"package.json": "2"}, **settings)
+    locked = await shell("cat ~/seen", inputs=inputs, files={"pins": "b"}, **settings)
+
+    assert (other.output, locked.output) == (b"a1", b"b1")
+
+
 async def test_setup_that_fails_is_the_candidates_fault_only_if_it_changed_a_lock_file():
     setup = ["sh", "-c", "grep good package.json || { echo no such version; exit 7; }"]
 

@@ -169,6 +169,31 @@ def test_a_command_that_passes_a_limit_of_the_gates_needs_a_person(snapshot, mon
     assert "THE COMMAND sent more than 3 statements" in finding.output
 
 
+def test_the_command_gets_its_folder_mounts_and_variables_and_no_secret_reaches_the_evidence(
+    snapshot, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("SHOP_KEY", "tangerine-42")
+    (tmp_path / "note").write_text("mounted")
+    code = f"""import os, psycopg
+key, db = os.environ["SHOP_KEY"], psycopg.connect(autocommit=True)
+print(*os.listdir(), open("{tmp_path}/note").read(), os.environ["STAGE"], key)
+db.execute(f"SELECT '{{key:.>118}}'::int")  # the list of statements cuts this inside the key
+"""
+    settings = {"cwd": "api", "mounts": [str(tmp_path)], "env": {"STAGE": "test"}, "pass_env": ["SHOP_*"]}
+
+    finding = gate(
+        snapshot,
+        {"api/migrations/2_a.py": code},
+        run=["python", "migrations/2_a.py"],
+        venv=sys.prefix,
+        **settings,
+    )
+
+    assert verdict(finding) == "fail"
+    assert "migrations mounted test [redacted]" in finding.output
+    assert "tanger" not in finding.output
+
+
 def test_a_command_that_is_not_there_is_not_the_candidates_fault(snapshot):
     with pytest.raises(ConfigError, match="migrate is not an executable file"):
         gate(snapshot, {"migrations/002_a.py": ""}, run=["bin/migrate"])

@@ -22,6 +22,23 @@ async def test_a_finding_blocks_only_if_its_rule_is_named():
     assert "db/[1].sql:2: ban-drop-column (blocks): " in blocked.output
 
 
+async def test_a_runners_placeholders_are_filled_in_and_its_undo_file_is_left_out():
+    files = {"V2__a.sql": "ALTER TABLE ${table} DROP COLUMN name;", "U2__a.sql": "DROP TABLE pets;"}
+
+    finding = await lint(files, runner="flyway", placeholders={"table": "pets"})
+
+    assert "V2__a.sql:1: ban-drop-column: " in finding.output
+    assert "ban-drop-table" not in finding.output
+    with pytest.raises(ValueError, match="`placeholders` needs runner"):
+        await lint(files, placeholders={"table": "pets"})
+
+
+async def test_no_objection_can_rest_on_its_header():
+    for files in ({"up.sql": DROP}, {"README.md": ""}):
+        finding = await lint(files)
+        assert list(finding.boilerplate) == finding.output.splitlines()[:1]
+
+
 async def test_help_is_set_apart_from_the_message():
     assert " | Help: " in (await lint({"up.sql": "CREATE INDEX i ON pets (name);"})).output
 

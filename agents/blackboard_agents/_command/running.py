@@ -60,8 +60,6 @@ class Launcher:
         self._mirror: Path | None = None
 
     async def run_candidate(self) -> Run:
-        if self._stager.shadow:
-            return Run(stopped=self._stager.shadow)
         return await self.run(self.trees.candidate, None)
 
     async def run(self, tree: Tree, seconds_max: float | None) -> Run:
@@ -72,6 +70,8 @@ class Launcher:
             kept = await self._installed(tree, stack) if settings.setup else Kept()
             if isinstance(kept, Run):
                 return kept
+            if seconds_max is None and (shadow := self._stager.shadow(kept)):
+                return Run(stopped=shadow)
             kept = replace(kept, mirror=await self._base_on_disk(), cache=await self._cache(stack))
             scratch = await self._scratch(stack, kept.setup.name if kept.setup else None)
             stage = await store.in_thread(lambda: self._stager.stage(tree, kept, scratch, canary=name))

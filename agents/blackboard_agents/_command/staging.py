@@ -15,7 +15,7 @@ from blackboard import Work
 from .._launch_settings import passed_on
 from . import store
 from .editable import Editables, Redirection
-from .programs import Tools, find_tools
+from .programs import find_tools
 from .report_files import is_report
 from .runners import RUNNERS
 from .settings import Settings
@@ -87,8 +87,29 @@ class Stager:
         )
         self._mounts = {name: _mount(name, self._folder) for name in settings.mounts}
         self._modules = [] if settings.setup else list(self._find_modules())
-        self.shadow = _shadow(work, settings, self._tools)
-        """Why the candidate can't be run, if it has put a module of its own in the place of the checker."""
+
+    def shadow(self, kept: Kept) -> str | None:
+        """Why the candidate can't be run: `python -m pytest` looks in `cwd` first, and would run its pytest.py."""
+        settings, run = self._settings, self._settings.run
+        at = run.index("-m") if "-m" in run[:-1] else 0
+        if not any(Path(word).name.startswith("python") for word in run[:at]):
+            return None
+        module, sites = run[at + 1].partition(".")[0], list(self._tools.site_packages)
+        if kept.setup:
+            for prefix in ("home/.local", *(f"checkout/{name}" for name in kept.installed)):
+                sites += (kept.setup / prefix).glob("lib/python*/site-packages")
+        homes = [home for site in sites for home in (site, site.parent)]
+        installed = any((home / module).is_dir() or (home / f"{module}.py").is_file() for home in homes)
+        provides = re.compile(
+            rf"{re.escape(settings.in_cwd(module))}(/__init__)?(\.pyc?|\.[^/]*so)?"
+        ).fullmatch
+        if (
+            (installed or module in sys.stdlib_module_names)
+            and not any(map(provides, self._work.inputs))
+            and (added := next(filter(provides, self._work.files), None))
+        ):
+            return f"not run: the candidate adds {added}, which would take the place of {module}"
+        return None
 
     def fingerprint(self) -> str:
         """It changes with the settings, and when a program or a package is installed."""
@@ -210,12 +231,12 @@ class Stager:
             name = posixpath.join(holder, "node_modules")
             if (
                 (self._folder / name).is_dir()
-                and not any((self._folder / name).is_relative_to(each) for each in self._lent_whole())
+                and not any((self._folder / name).is_relative_to(each) for each in self._linked_mounts())
                 and not any(path.startswith(f"{name}/") for path in base)
             ):
                 yield name
 
-    def _lent_whole(self) -> Iterator[Path]:
+    def _linked_mounts(self) -> Iterator[Path]:
         return (
             path
             for name, path in self._mounts.items()
@@ -251,23 +272,6 @@ def _mount(name: str, folder: Path) -> Path:
             f"`mounts` can't show {path}, as it holds keys. Name the folders that are needed."
         )
     return path
-
-
-def _shadow(work: Work, settings: Settings, tools: Tools) -> str | None:
-    """`python -m pytest` looks in the checkout first, and would run a candidate's pytest.py."""
-    if not (Path(settings.run[0]).name.startswith("python") and "-m" in settings.run[1:-1]):
-        return None
-    module = settings.run[settings.run.index("-m") + 1].partition(".")[0]
-    provides = re.compile(rf"{re.escape(module)}(/__init__)?(\.pyc?|\.[^/]*so)?").fullmatch
-    homes = [home for site in tools.site_packages for home in (site, site.parent)]
-    installed = any((home / module).is_dir() or (home / f"{module}.py").is_file() for home in homes)
-    if (
-        (installed or module in sys.stdlib_module_names)
-        and not any(map(provides, work.inputs))
-        and (added := next(filter(provides, work.files), None))
-    ):
-        return f"not run: the candidate adds {added}, which would take the place of {module}"
-    return None
 
 
 def _write_site_hook(editables: Editables, scratch: Path) -> None:

@@ -9,6 +9,7 @@ from typing import Literal
 
 from blackboard import Finding, Work
 
+from .._secrets import Secrets
 from . import catalog, report
 from .catalog import Connection
 from .commands import committed, statements
@@ -36,7 +37,7 @@ def dry_run(work: Work, settings: Settings, stop: threading.Event) -> Finding:
         if plan.faults:
             return Finding("fail", "\n\n".join([*plan.faults, *plan.stops]), as_of=clone.snapshot.as_of)
         observer.execute(catalog.STEADY)
-        trial = _Trial(settings, clone, observer, stop)
+        trial = _Trial(settings, clone, observer, plan.secrets)
         trial.stops += plan.stops
         trial.notes += plan.notes
         try:
@@ -52,7 +53,7 @@ def dry_run(work: Work, settings: Settings, stop: threading.Event) -> Finding:
 
 
 class _Trial:
-    def __init__(self, settings: Settings, clone: Clone, observer: Connection, stop: threading.Event) -> None:
+    def __init__(self, settings: Settings, clone: Clone, observer: Connection, secrets: Secrets) -> None:
         self.faults: list[str] = []
         self.stops: list[str] = []
         self.notes: list[str] = []
@@ -61,7 +62,7 @@ class _Trial:
         self._clone = clone
         self._snapshot = clone.snapshot
         self._observer = observer
-        self._stop = stop
+        self._secrets = secrets
         self._judge = Judge(settings, clone, observer)
         self._doubt = ""
         self._empty = ""  # the altered tables that have no rows, if the first line is to name them
@@ -100,10 +101,8 @@ class _Trial:
     def finding(self, rules: int) -> Finding:
         snapshot, as_of = self._snapshot, self._snapshot.as_of
         if gaps := self._clone.gaps:  # neither a pass nor a failure speaks for the source
-            self.faults, self.stops = (
-                [],
-                [*(f"NOT LIKE THE SOURCE: {gap}" for gap in gaps), *self.faults, *self.stops],
-            )
+            self.stops = [*(f"NOT LIKE THE SOURCE: {gap}" for gap in gaps), *self.faults, *self.stops]
+            self.faults = []
         needs_human = bool(self.stops) and not self.faults and rules >= 2
         failed = self.faults or (self.stops and not needs_human)
         outcome: Literal["pass", "fail", "info"] = (
@@ -118,6 +117,7 @@ class _Trial:
         if failed and not self.faults:
             parts.append(_NO_PERSON)
         output = "\n\n".join([*parts, *map("\n".join, self._sections), *self.notes, source])
+        output = self._secrets.blank_text(output)
         attachments = _empty_tables(self._empty) if self._empty and not self.faults else {}
         return Finding(
             outcome,
@@ -134,7 +134,7 @@ class _Trial:
     def _run(self, way: Way, title: str) -> Run:
         run = way(self._clone, self._observer)
         self.seconds_migrating += sum(step.reply.seconds for step in run.steps)
-        self._sections.append([title, *report.steps(run)])
+        self._sections.append([title, *report.steps(run, self._secrets)])
         problems = [Problem("fail", run.fault)] if run.fault else []
         problems += self._judge.invalid_indexes(run)
         doubts = self._judge.broken_off(run) if run.fault else []

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from .._secrets import Secrets
 from .catalog import Profile, Table
 from .changes import ColumnChange, TableChange
 from .locks import EFFECTS, Hold
@@ -34,9 +35,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-def steps(run: Run) -> Iterator[str]:
+def steps(run: Run, secrets: Secrets) -> Iterator[str]:
     for step in run.steps[:_STEPS_MAX]:
-        text = " ".join(decode(step.statement.sql[: 4 * _STEP_CHARS_MAX]).replace("\0", "").split())
+        sql = secrets.blank(step.statement.sql)  # before the cut, which could leave half of a secret
+        text = " ".join(decode(sql[: 4 * _STEP_CHARS_MAX]).replace("\0", "").split())
         text = text if len(text) <= _STEP_CHARS_MAX else f"{text[:_STEP_CHARS_MAX]} [...]"
         result = "failed" if step.reply.error else step.reply.tag
         yield f"{step.place}: {text} -> {result}, {_duration(step.reply.seconds)}"

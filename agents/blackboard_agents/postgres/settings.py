@@ -8,7 +8,7 @@ import msgspec
 from .._durations import seconds
 from .._launch_settings import check_launch
 from .._patterns import Patterns
-from .runners import RunnerName
+from .runners import RunnerName, check_placeholders
 
 Text = Annotated[str, msgspec.Meta(min_length=1)]
 Extension = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_-]+\Z")]
@@ -48,8 +48,7 @@ class Settings(msgspec.Struct):
             raise ValueError('`cwd` is a folder inside the checkout, such as "backend"')
         if self.run and sys.platform != "linux":
             raise ValueError("`run` needs the sandbox, which needs Linux")
-        if self.placeholders and self.runner not in ("flyway", "goose"):
-            raise ValueError('`placeholders` needs runner = "flyway" or "goose"')
+        check_placeholders(self.runner, self.placeholders)
         if self.url is None and sys.platform == "win32":
             raise ValueError("a private PostgreSQL is not supported on Windows. Set url to a scratch server")
 

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 
 from blackboard import Work
 
+from ..._launch_settings import passed_on
+from ..._secrets import Secrets
 from ..catalog import Connection
 from ..files import Change
 from ..runner import Run
@@ -28,6 +30,7 @@ class Plan(ABC):
         self.stops: list[str] = []
         self.notes: list[str] = []
         self.has_way_back = False
+        self.secrets = Secrets(passed_on(settings.pass_env))
         self._work = work
         self._settings = settings
         self._stop = stop

@@ -129,7 +129,7 @@ class CommandPlan(Plan):
             last = relay.timed_out or next(refused, None)
             if last:
                 run.fail_at(last)
-            text = decode(output).strip()
+            text = decode(self.secrets.blank(output)).strip()
             tail = text if len(text) <= _OUTPUT_CHARS_MAX else f"[...] {text[-_OUTPUT_CHARS_MAX:]}"
             run.fault = "\n".join(filter(None, [run.fault, f"THE COMMAND {problem}.", tail]))
             if relay.breach:
@@ -149,8 +149,8 @@ class CommandPlan(Plan):
             door = stack.enter_context(_open_door(scratch / "door"))
             settings, trees = self._command_settings(scratch / "door"), Trees(self._work)
             stager = Stager(self._work, settings, trees, sandboxed=True)
-            if stager.shadow and not base_only:
-                return f"was {stager.shadow}", b""
+            if not base_only and (shadow := stager.shadow(Kept())):
+                return f"was {shadow}", b""
             stage = stager.stage(trees.base if base_only else trees.candidate, Kept(), scratch)
             sandbox = Sandbox(
                 bubblewrap, _listening(stage, scratch / "door"), settings.limits, stack, network=False

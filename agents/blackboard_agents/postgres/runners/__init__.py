@@ -14,3 +14,8 @@ RunnerName = Literal["flyway", "goose", "dbmate", "golang-migrate", "prisma"]
 RUNNERS: dict[str, type[Runner]] = {
     runner.name: runner for runner in (Flyway, Goose, Dbmate, GolangMigrate, Prisma)
 }
+
+
+def check_placeholders(runner: RunnerName | None, placeholders: dict[str, str]) -> None:
+    if placeholders and runner not in ("flyway", "goose"):
+        raise ValueError('`placeholders` needs runner = "flyway" or "goose"')
