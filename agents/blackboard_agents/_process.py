@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -18,6 +19,12 @@ _REAPER = Path(__file__).with_name("_reaper.py")
 _READ_BYTES = 256 * 1024
 _LAST_READS_MAX = 50
 _STOP_SECONDS = 3
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+
+
+def plain_text(output: bytes) -> str:
+    """A program's output, without colours and other terminal codes."""
+    return _TERMINAL_CODE.sub("", output.decode(errors="backslashreplace"))
 
 
 def helper_environment() -> dict[str, str]:
@@ -100,13 +107,13 @@ class ProcessTree:
 
     async def _follow(self, channel: socket.socket) -> int:
         loop = asyncio.get_running_loop()
-        order = {
+        spec = {
             "arguments": self._arguments,
             "environment": dict(self._environment),
             "keep": self._keep,
             "linger_seconds": self._linger_seconds,
         }
-        await loop.sock_sendall(channel, json.dumps(order, default=os.fspath).encode() + b"\n")
+        await loop.sock_sendall(channel, json.dumps(spec, default=os.fspath).encode() + b"\n")
         told: dict[str, int] = {}
         unread = b""
         while "status" not in told and (received := await loop.sock_recv(channel, 4096)):

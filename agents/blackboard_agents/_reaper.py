@@ -26,25 +26,25 @@ def main() -> None:
     channel = socket.socket(fileno=int(sys.argv[1]))
     if not (line := channel.makefile("rb").readline()).endswith(b"\n"):
         return
-    order = json.loads(line)
+    spec = json.loads(line)
     _adopt_orphans()
     signals = _signals_as_bytes()
     try:
         program = subprocess.Popen(
-            order["arguments"], env=order["environment"], pass_fds=order["keep"], start_new_session=True
+            spec["arguments"], env=spec["environment"], pass_fds=spec["keep"], start_new_session=True
         )
     except OSError as error:
         _say(channel, errno=error.errno)
         return
     try:
-        for descriptor in order["keep"]:
+        for descriptor in spec["keep"]:
             os.close(descriptor)
         _say(channel, pid=program.pid)
         # The parent is watched too, as a fork of the worker may hold the socket open.
         while (status := _reap(program.pid)) is None and os.getppid() == worker:
             if _told_to_stop(channel, signals, 1):
                 break
-        deadline = time.monotonic() + order["linger_seconds"]
+        deadline = time.monotonic() + spec["linger_seconds"]
         while status is not None and (left := deadline - time.monotonic()) > 0 and _has_children():
             if _told_to_stop(channel, signals, left):
                 break

@@ -19,7 +19,7 @@ from blackboard import Draft, Lesson, Work, declare
 from ._launch_settings import check_launch, passed_on
 from ._lessons import LESSON_CHARS_MAX, upholding
 from ._platform import refuse_windows
-from ._process import ProcessTree
+from ._process import ProcessTree, plain_text
 from ._secrets import SECRET_NAME, Secrets
 from ._worktree import Worktree
 
@@ -29,7 +29,6 @@ STATEMENT_CHARS_MAX = 4000
 
 _ALWAYS_PASSED = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "TZ", "LANG", "LC_*", "XDG_*")
 _LESSON = re.compile(r"^[ *]*Lesson:[ *]*(\S.*)", re.MULTILINE)
-_TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 # With processes of its own, it can't read the worker's environment in /proc.
 _BUBBLEWRAP = ("--dev-bind", "/", "/", "--unshare-pid", "--proc", "/proc", "--cap-drop", "ALL")
 
@@ -65,7 +64,7 @@ async def cli(work: Work) -> Draft:
         with_input = ["/bin/sh", "-c", 'exec "$@" <"$0"', prompt.name]
         process = ProcessTree([*sandbox, *with_input, *arguments], tree.top, environment)
         status = await process.run()
-    said = _last_words(process.output, secrets)
+    said = secrets.blank_text(plain_text(process.output)).strip()[-STATEMENT_CHARS_MAX:]
     if status:
         how = f"was killed by signal {-status}" if status < 0 else f"ended with exit status {status}"
         raise ChildProcessError(f"{settings.run[0]} {how}.\n{said}")
@@ -144,15 +143,10 @@ def _bubblewrap() -> str | None:
     return None
 
 
-def _last_words(output: bytes, secrets: Secrets) -> str:
-    text = _TERMINAL_CODE.sub("", output.decode(errors="backslashreplace"))
-    return secrets.blank(text.encode()).decode(errors="replace").strip()[-STATEMENT_CHARS_MAX:]
-
-
 def _check_for_secrets(
     files: Mapping[str, Path], secrets: Mapping[str, str], inputs: Mapping[str, bytes]
 ) -> None:
-    """Nothing can be taken out of the ledger again."""
+    """A file can't be blanked as output is, so a change that holds a secret is kept off the ledger."""
     for path, file in files.items():
         content = file.read_bytes() if secrets and not file.is_symlink() else b""
         for value, name in secrets.items():

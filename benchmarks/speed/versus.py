@@ -34,9 +34,8 @@ def _fleet(folder, seconds):
 
 def _langgraph(api):
     def run(folder, seconds):
-        return fresh_process(peer.run_trial, api, folder / "checkpoints.db", seconds), kib_in(
-            folder.iterdir()
-        )
+        found = fresh_process(peer.run_trial, api, folder / "checkpoints.db", seconds)
+        return found, kib_in(folder.iterdir())
 
     return run
 

@@ -65,9 +65,8 @@ async def show(request: Request) -> Response:
 
 async def progress(request: Request) -> Response:
     """Server-sent events. A browser that reconnects says which one it saw last."""
-    case = (
-        await board.get(request.path_params["case"])
-    ).case  # an unknown one fails before the stream begins
+    # An unknown case fails here, before the stream begins.
+    case = (await board.get(request.path_params["case"])).case
     seen = request.headers.get("Last-Event-ID", "")
 
     async def lines() -> AsyncIterator[str]:

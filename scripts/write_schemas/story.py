@@ -67,7 +67,7 @@ def charter(revoked: bool, **chain: str) -> Record[Charter]:
 
 
 def file(path: str, content: bytes, mode: Any = "file") -> File:
-    return File(path, mode, hashlib.sha256(content).hexdigest(), len(content))
+    return File(path, mode, *_digest_and_size(content))
 
 
 FIRST_CHARTER = charter(revoked=False, nonce="00" * 16)

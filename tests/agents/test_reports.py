@@ -8,7 +8,7 @@ import pytest
 
 from blackboard_agents._command.judging import judge
 from blackboard_agents._command.junit import read_junit
-from blackboard_agents._command.reading import Remains, read_run
+from blackboard_agents._command.reading import Outputs, read_run
 from blackboard_agents._command.report_files import ReportError, is_report, opened_folder
 from blackboard_agents._command.results import Results
 from blackboard_agents._command.results import Tests as Counts
@@ -35,7 +35,7 @@ def judged(folder):
             folder.write(name, content if isinstance(content, bytes) else content.encode())
         settings = msgspec.convert({"run": ["x"], **settings}, Settings)
         with opened_folder(folder.path) as top:
-            return judge(settings, read_run(settings, status, log, Remains(top, "/work")))
+            return judge(settings, read_run(settings, status, log, Outputs(top, "/work")))
 
     return run
 

@@ -25,7 +25,8 @@ from .running import Launcher
 from .trees import Tree, differing
 from .uncollected import uncollected
 
-# The candidate may be the fix for a test that hangs, so the other runs get a multiple of its time.
+# The candidate may be the fix for a test that hangs, so the other runs have a time limit: a multiple of the
+# candidate's own time, plus some seconds.
 _PATIENCE = 10, 120
 _PATIENCE_FOR_EVIDENCE = 3, 30
 

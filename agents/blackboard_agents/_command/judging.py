@@ -120,10 +120,10 @@ def _judge_results(results: Results, fail_on: str, old: Collection[int], judgeme
     judgement.failures += [str(each) for level in LEVELS[:-1] for each in new.found if each.level == level]
     counts = new.counts
     judgement.passed &= not any(counts[level] for level in failing)
-    listed = ", ".join(f"{counts[level]} {level}" for level in LEVELS)
+    by_level = ", ".join(f"{counts[level]} {level}" for level in LEVELS)
     shared = f", {len(old)} that the base has too" if old else ""
     judgement.notes.append(
-        f"results: {listed}, {results.suppressed} suppressed{shared}; fail_on is {fail_on}"
+        f"results: {by_level}, {results.suppressed} suppressed{shared}; fail_on is {fail_on}"
     )
     for problem in results.problems:
         judgement.fail(problem)

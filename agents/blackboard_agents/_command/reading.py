@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from .._process import plain_text
 from .diagnostics import read_diagnostics
 from .junit import read_junit
 from .report_files import ReportError, decode, read_reports
@@ -15,7 +16,6 @@ from .runners import PROGRESS, REPORT, RUNNERS, Runner
 from .sarif import read_sarif
 from .settings import Settings
 
-_TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 # Pytest's last words after pytest.exit(), whose caller chooses the exit status.
 _PYTEST_EXIT = re.compile(r"^!+ (?:_pytest\.outcomes\.)?(Exit: .*?) !+\n(?:.*\n?){0,2}\Z", re.MULTILINE)
 _SCRIPT = re.compile(r".*\.[cm]?[jt]sx?")
@@ -25,7 +25,7 @@ _CALLS_NODE_TEST = re.compile(
 
 
 @dataclass(frozen=True)
-class Remains:
+class Outputs:
     """`checkout` and `runner` are folders as the program left them, open. `place` is what it called the first."""
 
     checkout: int
@@ -35,32 +35,32 @@ class Remains:
     """A file's text before the run."""
 
 
-def read_run(settings: Settings, status: int, log: bytes, remains: Remains) -> Run:
+def read_run(settings: Settings, status: int, log: bytes, outputs: Outputs) -> Run:
     run = Run(log, status)
     if settings.runner:
-        run.tests = _from_runner(RUNNERS[settings.runner], run, remains)
+        run.tests = _from_runner(RUNNERS[settings.runner], run, outputs)
     elif settings.junit:
         tests = Tests()
-        if _read(remains.checkout, settings.in_cwd(settings.junit), partial(read_junit, tests=tests), run):
+        if _read(outputs.checkout, settings.in_cwd(settings.junit), partial(read_junit, tests=tests), run):
             run.tests = tests
-            if ended := _PYTEST_EXIT.search(_plain(log[-4096:])):
+            if ended := _PYTEST_EXIT.search(plain_text(log[-4096:])):
                 tests.unfinished = ended[1]
     if run.tests:
-        run.tests = _placed(run.tests, settings, remains)
-    cwd = posixpath.normpath(f"{remains.place}/{settings.cwd}")
+        run.tests = _placed(run.tests, settings, outputs)
+    cwd = posixpath.normpath(f"{outputs.place}/{settings.cwd}")
     if settings.sarif:
         results = Results()
         if _read(
-            remains.checkout,
+            outputs.checkout,
             settings.in_cwd(settings.sarif),
             partial(read_sarif, results=results, checkout=cwd),
             run,
         ):
             run.results = results
     elif settings.diagnostics:
-        run.results = read_diagnostics(_plain(log), cwd)
+        run.results = read_diagnostics(plain_text(log), cwd)
     for each in run.results.found if run.results else ():
-        each.message = each.message.replace(f"{remains.place}/", "")
+        each.message = each.message.replace(f"{outputs.place}/", "")
     return run
 
 
@@ -69,7 +69,7 @@ def still_running(settings: Settings, log: bytes, place: str, runner_folder: int
     if not settings.runner:
         return []
     if read_running := RUNNERS[settings.runner].read_running:
-        return read_running(_plain(log))
+        return read_running(plain_text(log))
     try:
         progress = read_reports(runner_folder, PROGRESS)[PROGRESS] if runner_folder >= 0 else b""
     except ReportError:
@@ -81,14 +81,14 @@ def still_running(settings: Settings, log: bytes, place: str, runner_folder: int
     return [name for name in unended if name not in explained]
 
 
-def _from_runner(runner: Runner, run: Run, remains: Remains) -> Tests | None:
+def _from_runner(runner: Runner, run: Run, outputs: Outputs) -> Tests | None:
     if runner.read_log:
-        tests, readable = runner.read_log(_plain(run.log))
+        tests, readable = runner.read_log(plain_text(run.log))
         run.log = readable.encode()
         return tests
     assert runner.read_report is not None
     try:
-        return runner.read_report(decode(read_reports(remains.runner, REPORT)[REPORT]))
+        return runner.read_report(decode(read_reports(outputs.runner, REPORT)[REPORT]))
     except ReportError as error:
         why = str(error).replace(f" at {REPORT}", "")
         run.problems.append(f"the runner did not finish, or did not start: {why}")
@@ -111,15 +111,15 @@ def _read(checkout: int, pattern: str, read: Callable[[bytes], None], run: Run) 
     return unreadable < len(reports)
 
 
-def _placed(found: Tests, settings: Settings, remains: Remains) -> Tests:
+def _placed(found: Tests, settings: Settings, outputs: Outputs) -> Tests:
     """With paths from the top of the checkout, so that a test has one name in every run."""
-    tests, top = Tests(flaky=found.flaky, unfinished=found.unfinished), f"{remains.place}/"
+    tests, top = Tests(flaky=found.flaky, unfinished=found.unfinished), f"{outputs.place}/"
     for name, case in found.cases.items():
         is_absolute = case.title.startswith(top)
         case.title, case.file, case.text = (
             each.replace(top, "") for each in (case.title, case.file, case.text)
         )
-        if _is_silent_file(case, case.title if is_absolute else settings.in_cwd(case.title), remains):
+        if _is_silent_file(case, case.title if is_absolute else settings.in_cwd(case.title), outputs):
             case = Case(
                 "errored", text="Its process ended before any of its tests gave a result.", is_test=False
             )
@@ -127,13 +127,9 @@ def _placed(found: Tests, settings: Settings, remains: Remains) -> Tests:
     return tests
 
 
-def _is_silent_file(case: Case, path: str, remains: Remains) -> bool:
+def _is_silent_file(case: Case, path: str, outputs: Outputs) -> bool:
     """`node --test` passes a file that exits with 0 and reports nothing. That is right only for a plain script."""
     if case.outcome != "passed" or not _SCRIPT.fullmatch(path):
         return False
-    source = remains.source(path)
+    source = outputs.source(path)
     return "node:test" in source and bool(_CALLS_NODE_TEST.search(source))
-
-
-def _plain(log: bytes) -> str:
-    return _TERMINAL_CODE.sub("", log.decode(errors="backslashreplace"))

@@ -22,7 +22,7 @@ from .._process import OUTPUT_BYTES_MAX, ProcessTree
 from .._secrets import Secrets
 from . import canary, dependencies, mirror, store
 from .dependencies import SetupError
-from .reading import Remains, read_run, still_running
+from .reading import Outputs, read_run, still_running
 from .report_files import opened_folder
 from .results import Run
 from .runners import RUNNERS
@@ -88,10 +88,10 @@ class Launcher:
                 ended.running = still_running(settings, ended.log, place, folders[2] if folders else -1)
                 return ended
             status, seconds = ended.status, time.monotonic() - began
-            remains = Remains(
+            outputs = Outputs(
                 folders[0], str(stage.folders[0].place), folders[2], lambda path: trees.text(tree, path)
             )
-            run = await store.in_thread(lambda: read_run(settings, status, ended.log, remains))
+            run = await store.in_thread(lambda: read_run(settings, status, ended.log, outputs))
         run.seconds = seconds
         run.silenced = bool(name and canary.take(run, [name]).get(name, "passed") == "passed")
         return run

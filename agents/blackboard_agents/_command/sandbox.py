@@ -120,10 +120,10 @@ class Sandbox:
         linger_seconds: float = 0,
     ) -> None:
         self.folders: list[int] = []
+        self.breach: str | None = None
         self._linger_seconds = linger_seconds
         # A build's cache goes by the times of files, and those of a layer may be older than a build of another tree.
         self._overlays = bubblewrap.overlays and not stage.cache
-        self.breach: str | None = None
         self._bubblewrap = bubblewrap
         self._stage = stage
         self._limits = limits
@@ -195,8 +195,8 @@ class Sandbox:
             arguments += ["--perms", "0444", "--file", self._descriptor_of(content), path]
         arguments += self._replacements()
         arguments += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"]
-        order = self._descriptor_of(json.dumps(self._order()).encode())
-        return [*arguments, str(Path(sys.executable).resolve()), "-I", "-S", _INIT, order]
+        spec = self._descriptor_of(json.dumps(self._spec()).encode())
+        return [*arguments, str(Path(sys.executable).resolve()), "-I", "-S", _INIT, spec]
 
     def _sources(self) -> Iterator[str]:
         yield from ("--dir", "/run/blackboard")  # or it would be closed to the user who writes the cache
@@ -234,7 +234,7 @@ class Sandbox:
             file.chmod(0o444)
             yield from ("--ro-bind", str(file), str(path))
 
-    def _order(self) -> dict[str, object]:
+    def _spec(self) -> dict[str, object]:
         """Sent by descriptor. The environment may hold secrets, and any user can read a command line."""
         return {
             "channel": self._channel[1],

@@ -34,43 +34,43 @@ _GONE = (FileNotFoundError, ProcessLookupError, PermissionError)
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # process 1 gets only the signals that it handles
     with os.fdopen(int(sys.argv[1]), "rb") as file:
-        order = json.load(file)
-    channel = socket.socket(fileno=order["channel"])
+        spec = json.load(file)
+    channel = socket.socket(fileno=spec["channel"])
 
     def say(descriptors: list[int], **message: object) -> None:
         socket.send_fds(channel, [json.dumps(message).encode()], descriptors)
 
     # An overlay has a disk of its own for what is written to it.
-    disks = ["/tmp", "/dev/shm", *(folder["place"] for folder in order["folders"] if folder["is_overlay"])]
+    disks = ["/tmp", "/dev/shm", *(folder["place"] for folder in spec["folders"] if folder["is_overlay"])]
     try:
-        for packages in order["packages"]:
+        for packages in spec["packages"]:
             if os.path.isdir(packages) and not os.statvfs(packages).f_flag & os.ST_RDONLY:
                 disks.append(packages)
-                if order["user"] is not None:
-                    _open_folders(packages, order["user"])
-        _set_up(order, disks)
+                if spec["user"] is not None:
+                    _open_folders(packages, spec["user"])
+        _set_up(spec, disks)
     except OSError as error:
         full = error.errno == errno.ENOSPC
         return say([], error="the checkout is larger than `limits.disk_mib`" if full else str(error))
     # Before the program can put links in their places. These keep the files for the worker when we are gone.
-    folders = [os.open(folder["place"], os.O_RDONLY | os.O_DIRECTORY) for folder in order["folders"]]
+    folders = [os.open(folder["place"], os.O_RDONLY | os.O_DIRECTORY) for folder in spec["folders"]]
     try:
         program = subprocess.Popen(
-            order["arguments"],
-            stdin=order["stdin"],
-            cwd=order["cwd"],
-            env=order["environment"],
+            spec["arguments"],
+            stdin=spec["stdin"],
+            cwd=spec["cwd"],
+            env=spec["environment"],
             start_new_session=True,
         )
     except OSError as error:
         return say([], errno=error.errno)
     say(folders, started=True)
-    return say([], **_watch(program.pid, order, disks, channel))
+    return say([], **_watch(program.pid, spec, disks, channel))
 
 
-def _set_up(order: dict[str, Any], disks: list[str]) -> None:
-    user, limits = order["user"], order["limits"]
-    for folder in order["folders"]:
+def _set_up(spec: dict[str, Any], disks: list[str]) -> None:
+    user, limits = spec["user"], spec["limits"]
+    for folder in spec["folders"]:
         *layers, files = folder["sources"]
         for layer in () if folder["is_overlay"] else layers:
             _copy(layer, folder["place"], user)
@@ -82,7 +82,7 @@ def _set_up(order: dict[str, Any], disks: list[str]) -> None:
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
         file.write("1000")  # if the machine runs out of memory, this goes first
     if user is not None:
-        _become(user, read_as_owner=order["needs_owner"])
+        _become(user, read_as_owner=spec["needs_owner"])
     _call("prctl", _PR_SET_DUMPABLE, 0, 0, 0, 0)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # Before Linux 5.14 this counts all of the user's processes, outside the sandbox too.
@@ -155,9 +155,7 @@ def _call(function: str, *arguments: object) -> None:
         raise OSError(ctypes.get_errno(), f"{function}: {os.strerror(ctypes.get_errno())}")
 
 
-def _watch(
-    program: int, order: dict[str, Any], disks: list[str], channel: socket.socket
-) -> dict[str, object]:
+def _watch(program: int, spec: dict[str, Any], disks: list[str], channel: socket.socket) -> dict[str, object]:
     wakers = [channel.fileno()]
     with suppress(OSError, AttributeError):
         wakers.append(os.pidfd_open(program))
@@ -169,10 +167,10 @@ def _watch(
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == program:
                     status, wakers = os.waitstatus_to_exitcode(ended[1]), wakers[:1]
-                    deadline = time.monotonic() + order["linger_seconds"]  # its reporter may still be writing
+                    deadline = time.monotonic() + spec["linger_seconds"]  # its reporter may still be writing
         except ChildProcessError:  # none is left
             deadline = 0
-        if breach := _breach(order["limits"], disks):
+        if breach := _breach(spec["limits"], disks):
             return {"breach": f"passed its limit of {breach}"}
         if status is not None and time.monotonic() >= deadline:
             return {"status": status}

@@ -7,9 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import psycopg
-
-from .catalog import Connection, one_row, read_holds
+from .catalog import Connection, attempt, one_row, read_holds
 from .script import decode, scan
 from .syntax import (
     Tokens,
@@ -76,9 +74,7 @@ def comparable(old: str, old_holds: str, new: str, new_holds: str) -> tuple[str,
     array = "[]" if old_holds != source and new_holds != target else ""
     if new_holds == "text":
         return f'rtrim({old}::text) COLLATE "C"', f'rtrim({new}::text) COLLATE "C"'
-    if source == "money" and target in _NUMBERS:
-        return f"{old}::numeric{array}", f"{new}::numeric{array}"
-    if source in _NUMBERS and target == "money":
+    if (source == "money" and target in _NUMBERS) or (source in _NUMBERS and target == "money"):
         return f"{old}::numeric{array}", f"{new}::numeric{array}"
     if source in _NUMBERS and new_holds == "bool":
         return f"{old}::numeric", f"{new}::int::numeric"
@@ -113,22 +109,17 @@ def _wide_type(source: str, target: str) -> str | None:
 
 def foresee(connection: Connection, retyping: Retyping) -> Cut | None:
     """Count what a change of type is about to lose, in the migration's own session. None if that can't be told."""
-    try:
-        with connection.transaction(force_rollback=True):
-            connection.execute("SET LOCAL row_security = off; SET LOCAL extra_float_digits = 1")
-            connection.execute("SET LOCAL statement_timeout = '1min'")
-            place = connection.execute(
-                "SELECT attrelid, attnum FROM pg_attribute WHERE attrelid = %s::regclass AND attname = %s",
-                [retyping.table_sql, retyping.column],
-            ).fetchone()
-            if place is None:
-                return None
+    with attempt(connection):
+        connection.execute("SET LOCAL row_security = off; SET LOCAL extra_float_digits = 1")
+        connection.execute("SET LOCAL statement_timeout = '1min'")
+        place = connection.execute(
+            "SELECT attrelid, attnum FROM pg_attribute WHERE attrelid = %s::regclass AND attname = %s",
+            [retyping.table_sql, retyping.column],
+        ).fetchone()
+        if place:
             lost = count_cut(connection, retyping.table_sql, retyping.value_sql, retyping.type_sql)
             return Cut(place[0], place[1], retyping, *lost)
-    except psycopg.Error:
-        if connection.broken:
-            raise
-        return None
+    return None
 
 
 def count_cut(connection: Connection, rows: str, value: str, target: str) -> tuple[int, str]:

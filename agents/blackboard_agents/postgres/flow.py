@@ -207,7 +207,7 @@ def fill(
     merges = find(query, "distinct", "group", "conflict", "union") < len(query)
     items = list(_items(lineage, scope, query[find(query, "select", "values", "table") :]))
     for column, (_, value, slots) in zip(columns or [item[0] for item in items], items, strict=False):
-        write = _write(command, scope, reach, value, slots) if value else Write(reach, "", _carried(slots))
+        write = _write(command, scope, reach, value, slots) if value else Write(reach, "", carried(slots))
         write = replace(write, verbatim=write.verbatim or not value, merges=merges)
         for each in relation.family():
             slot = each.slots.setdefault(column, Slot(column))
@@ -331,15 +331,15 @@ def _assign(
         if own.where and skips_nulls and where[-4].value in {column, *names(value)}:
             own = own._replace(everywhere=True)
         slots = scope.read(value)
-        tests = _carried(scope.read(tested))
-        joins = _carried(scope.read(_looked_up(tested)))
+        tests = carried(scope.read(tested))
+        joins = carried(scope.read(_looked_up(tested)))
         write = replace(_write(command, scope, own, value, slots), tests=tests, joins=joins, fills=fills)
         write = replace(write, misses=write.misses or tested is not condition)
         made.append((relation.slots[column].name if column in relation.slots else column, write, slots))
     relation = relation.base or relation
     for column, sql in relation.adjusted.items():
         slots = [relation.slots[column]] if column in relation.slots else []
-        made.append((column, Write(reach, sql, _carried(slots)), slots))
+        made.append((column, Write(reach, sql, carried(slots)), slots))
     # Every value is worked out from the row as it was.
     for column, write, slots in made:
         for each in relation.family():
@@ -353,8 +353,8 @@ def assign(member: Relation, named: Relation, column: str, write: Write, slots: 
     ]
     if member is not named:
         tested = [name for name, slot in named.slots.items() if slot.carries & write.tests]
-        tests = _carried([member.slots[name] for name in tested if name in member.slots])
-        write = replace(write, reads=_carried(own), tests=tests)
+        tests = carried([member.slots[name] for name in tested if name in member.slots])
+        write = replace(write, reads=carried(own), tests=tests)
     for slot in (
         list(member.slots.values()) if column == ANY else [member.slots.setdefault(column, Slot(column))]
     ):
@@ -378,7 +378,7 @@ def _assignments(tokens: Tokens) -> Iterator[tuple[str, Tokens]]:
 
 def _write(command: Command, scope: Scope, reach: Reach, value: Tokens, slots: Sequence[Slot]) -> Write:
     constant = names(uncast(value)) <= {"true", "false"} and "$" not in keys(value)
-    write = Write(reach, text(command.sql, value), _carried(slots), verbatim=scope.is_verbatim(value))
+    write = Write(reach, text(command.sql, value), carried(slots), verbatim=scope.is_verbatim(value))
     return replace(write, constant=constant, nulls=asks_for_null(value), misses=may_miss(value))
 
 
@@ -426,5 +426,5 @@ def _looked_up(condition: Tokens) -> Tokens:
     ]
 
 
-def _carried(slots: Sequence[Slot]) -> frozenset[Origin]:
+def carried(slots: Sequence[Slot]) -> frozenset[Origin]:
     return frozenset(origin for slot in slots for origin in slot.carries)

@@ -62,10 +62,8 @@ class IndirectWrites:
 
     def updater(self, table: Table, column: str) -> str:
         """The name of something that may have changed the column's values, if there is any."""
-        wanted, triggers = (
-            words(column),
-            self._set_off(table.oid) | self._intent.triggers.get(table.oid, set()),
-        )
+        wanted = words(column)
+        triggers = self._set_off(table.oid) | self._intent.triggers.get(table.oid, set())
         for name, body in self._code:
             if name.removesuffix("()") in triggers and wanted & words(" ".join(_ASSIGNMENT.findall(body))):
                 return name

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from .casts import retypings
 from .commands import Command, unfolded
-from .flow import Scope, asks_for_null, assign, define_view, fill, may_miss, read_write, targets
+from .flow import Scope, asks_for_null, assign, carried, define_view, fill, may_miss, read_write, targets
 from .lineage import ANY, Lineage, Origin, Reach, Relation, Slot, Write
 from .runner import Step
 from .script import scan
@@ -143,7 +143,7 @@ class Intent:
         columns = {}
         for reference in references(tokens):
             slots = scope.read(tokens[reference.start : reference.end])
-            if held := self.watched & {origin for slot in slots for origin in slot.carries}:
+            if held := self.watched & carried(slots):
                 columns[reference.start] = held
         table = table or next(iter(scope.tables.values()), None)
         own = {name: self.watched & slot.carries for name, slot in table.slots.items()} if table else {}
@@ -304,7 +304,7 @@ class Intent:
                     self._act(relation, action)
             for each in retypings(command.sql, command.tokens):
                 slots = Scope(self.lineage, command.tokens[1:]).read(each.value)
-                reads = frozenset(origin for slot in slots for origin in slot.carries)
+                reads = carried(slots)
                 write = Write(Reach(command.step, None, True), each.value_sql, reads, retype=each.type_sql)
                 write = replace(
                     write, verbatim=each.plain, nulls=asks_for_null(each.value), misses=may_miss(each.value)

@@ -21,7 +21,7 @@ from .intent import Intent
 from .lineage import Lineage, Origin
 from .locales import find_dependence, is_turkic
 from .locks import holds
-from .losses import Losses, Scene, dropped_attributes, foreseen_cuts, unlinked_objects
+from .losses import Database, Losses, dropped_attributes, foreseen_cuts, unlinked_objects
 from .masks import find_doubts, masked_columns, masked_views, may_be_masks
 from .old_rows import OldRows
 from .removals import find_removals
@@ -103,14 +103,14 @@ class Judge:
             touched |= {change.new.oid for change in changes if change.new and change.written}
             indirect = IndirectWrites(sides, touched, run.steps, intent)
             strict = self._settings.on_data_loss != "allow"
-            scene = Scene(observer, reference, after.tables, intent.lineage, indirect, strict)
+            database = Database(observer, reference, after.tables, intent.lineage, indirect, strict)
             problems = list(foreseen_cuts(commands, after.tables))
             measured = []
             for change, rows in self._measure(reference, changes, run, intent):
                 measured.append(change)
-                problems += Losses(scene, change, rows).find() if change.old else ()
-            problems += dropped_attributes(scene, before.tables)
-            problems += unlinked_objects(scene)
+                problems += Losses(database, change, rows).find() if change.old else ()
+            problems += dropped_attributes(database, before.tables)
+            problems += unlinked_objects(database)
             problems += find_hidden_rows(observer, after.tables, intent)
             problems += find_removals(before.objects, after.objects, changes, intent)
             problems += find_missed(after, intent)
@@ -152,9 +152,8 @@ class Judge:
     def invalid_indexes(self, run: Run) -> Iterator[Problem]:
         """One that was invalid all along counts only if the migration names it, as IF NOT EXISTS does."""
         for oid, (name, definition, partitioned) in catalog.read_invalid_indexes(self._observer).items():
-            if (
-                partitioned
-            ):  # the manual's way to index a partitioned table without blocking it starts like this
+            # The manual's way to index a partitioned table without blocking it starts like this.
+            if partitioned:
                 yield Problem(
                     "fact", f"Note: the index {name} stays invalid until each partition's index is attached."
                 )
@@ -290,12 +289,10 @@ class Judge:
             if observer.broken:
                 raise
             return f"ERROR: {error}\nSQLSTATE: {error.sqlstate}"
-        wrong = [row for row in rows if not row or any(value is not True for value in row)][
-            :_ASSERT_ROWS_SHOWN
-        ]
+        wrong = [row for row in rows if not row or any(value is not True for value in row)]
         if rows and not wrong:
             return ""
-        shown = "; ".join(", ".join(map(str, row)) or "no column" for row in wrong)
+        shown = "; ".join(", ".join(map(str, row)) or "no column" for row in wrong[:_ASSERT_ROWS_SHOWN])
         return f"It must return true, and returned: {shown or 'no row'}"
 
 

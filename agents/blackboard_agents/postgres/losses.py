@@ -36,7 +36,7 @@ Place = tuple[Table, Column, Slot]
 
 
 @dataclass
-class Scene:
+class Database:
     """What is known of the whole database."""
 
     migrated: Connection
@@ -108,24 +108,24 @@ def foreseen_cuts(commands: Sequence[Command], tables: dict[int, Table]) -> Iter
                     yield problem._replace(text=f"{problem.text}\n{step.quoted}")
 
 
-def dropped_attributes(scene: Scene, before: dict[int, Table]) -> Iterator[Problem]:
+def dropped_attributes(database: Database, before: dict[int, Table]) -> Iterator[Problem]:
     """ALTER TYPE ... DROP ATTRIBUTE takes part of every value of a composite type, and touches no table."""
-    dropped = {row[:2] for row in scene.migrated.execute(_ATTRIBUTES, [True])}
-    had = scene.reference.execute(_ATTRIBUTES, [False]).fetchall() if dropped else []
+    dropped = {row[:2] for row in database.migrated.execute(_ATTRIBUTES, [True])}
+    had = database.reference.execute(_ATTRIBUTES, [False]).fetchall() if dropped else []
     for composite, attribute in (row[2:] for row in had if row[:2] in dropped):
         for table in (each for each in before.values() if not each.partitioned):
             for column in (each for each in table.columns if each.holds.removesuffix("[]") == composite):
                 value = column.sql if column.holds == composite else f"unnest({column.sql})"
                 query = f"SELECT count((v).{attribute}) FROM (SELECT {value} AS v FROM {table.rows_sql}) _"
-                if count := one_row(scene.reference, query)[0]:
+                if count := one_row(database.reference, query)[0]:
                     what = f"attribute {attribute} dropped, with {counted(count, 'value')}"
                     yield Problem("loss", f"{table.label}.{column.sql}: {what}")
 
 
-def unlinked_objects(scene: Scene) -> Iterator[Problem]:
+def unlinked_objects(database: Database) -> Iterator[Problem]:
     """Large objects are in no table of the user's."""
     query = "SELECT oid FROM pg_largeobject_metadata"
-    if gone := {*scene.reference.execute(query)} - {*scene.migrated.execute(query)}:
+    if gone := {*database.reference.execute(query)} - {*database.migrated.execute(query)}:
         yield Problem("loss", f"{counted(len(gone), 'large object')} removed")
 
 
@@ -162,13 +162,16 @@ def _either(what: str, place: str, other: str) -> Problem:
 
 
 class Losses:
-    def __init__(self, scene: Scene, change: TableChange, rows: OldRows) -> None:
+    def __init__(self, database: Database, change: TableChange, rows: OldRows) -> None:
         assert change.old is not None
-        self._scene, self._lineage, self._change, self._rows = scene, scene.lineage, change, rows
+        self._database, self._lineage, self._change, self._rows = database, database.lineage, change, rows
         self._old = change.old
         self._all = change.before.rows
-        source = scene.lineage.relations[change.old.oid]
-        self._source, self._target = source, scene.lineage.relation_of(change.new) if change.new else source
+        source = database.lineage.relations[change.old.oid]
+        self._source, self._target = (
+            source,
+            database.lineage.relation_of(change.new) if change.new else source,
+        )
         self._copied = change.old.oid in self._target.holds
         self._deletions = (self._target if self._copied else source).holds[change.old.oid]
         self._rebuilt = change.replaced or self._target.refilled
@@ -228,7 +231,7 @@ class Losses:
         if all(map(_is_counted, self._deletions)):
             return ""
         rewritten = self._change.new is not None and self._change.new.file != self._old.file
-        return self._scene.indirect.remover(self._old, rewritten=rewritten and not self._rebuilt)
+        return self._database.indirect.remover(self._old, rewritten=rewritten and not self._rebuilt)
 
     def _other_updater(self, was: Column) -> str:
         writes = self._lineage.slots[self._old.oid, was.number].writes
@@ -236,7 +239,7 @@ class Losses:
             each.retype or _is_counted(each.reach) for each in writes
         ):
             return ""
-        return self._scene.indirect.updater(self._old, was.name)
+        return self._database.indirect.updater(self._old, was.name)
 
     @cached_property
     def _deleted(self) -> int:
@@ -309,7 +312,9 @@ class Losses:
 
     def _beyond(self, rows: str, reaches: Sequence[Reach]) -> int:
         """A foreign key or a trigger may have changed what a condition reads, and then only counts tell."""
-        stirred = any(self._scene.follows_update((self._old.oid, each.number)) for each in self._old.columns)
+        stirred = any(
+            self._database.follows_update((self._old.oid, each.number)) for each in self._old.columns
+        )
         nulled = self._orphans("nd")
         return 0 if stirred or nulled or self._source.adjusted else self._rows.beyond(rows, reaches) or 0
 
@@ -353,22 +358,22 @@ class Losses:
     def _moved(self) -> bool:
         """An UPDATE of the partition key moves rows to another partition, and so may a refill."""
         root = self._old
-        while root.parents and root.parents[0] in self._scene.tables:
-            root = self._scene.tables[root.parents[0]]
+        while root.parents and root.parents[0] in self._database.tables:
+            root = self._database.tables[root.parents[0]]
         updated = any(not write.retype for slot in self._source.slots.values() for write in slot.writes)
         updated |= self._source.refilled
         if root is self._old or not (root.partitioned and updated) or root.oid not in self._lineage.relations:
             return False
         was = self._lineage.relations[root.oid].table
         assert was is not None
-        before = one_row(self._scene.reference, f"SELECT count(*) FROM {was.sql}")[0]
+        before = one_row(self._database.reference, f"SELECT count(*) FROM {was.sql}")[0]
         return bool(self._rows.count(root.sql) >= before)
 
     def _orphans(self, actions: str, column: Column | None = None) -> str:
         """A query for the old rows whose parent was deleted by name, if a foreign key acts in one of these ways."""
         tests = []
-        for child, columns, parent_oid, parents, on_delete, _ in self._scene.foreign_keys:
-            parent = self._scene.tables.get(parent_oid)
+        for child, columns, parent_oid, parents, on_delete, _ in self._database.foreign_keys:
+            parent = self._database.tables.get(parent_oid)
             if (
                 child != self._old.oid
                 or on_delete not in actions
@@ -376,10 +381,8 @@ class Losses:
             ):
                 continue
             names = {each.number: each.sql for each in parent.columns} if parent else {}
-            known = {each.number for each in self._old.columns}.issuperset(columns) and names.keys() >= set(
-                parents
-            )
-            if parent and known and self._scene.is_deleted_from(parent_oid):
+            known = {each.number for each in self._old.columns} >= {*columns} and names.keys() >= {*parents}
+            if parent and known and self._database.is_deleted_from(parent_oid):
                 olds = ", ".join(f"o.c{number}" for number in columns)
                 news = ", ".join(f'p.{names[number]}::text COLLATE "default"' for number in parents)
                 absent = f"NOT EXISTS (SELECT FROM {parent.rows_sql} p WHERE ({news}) = ({olds}))"
@@ -448,7 +451,7 @@ class Losses:
         self, new: Table, was: Column, now: Column, slot: Slot, difference: Difference
     ) -> tuple[int, list[Problem]]:
         """The column is the one that it was. What no statement accounts for, and what casts cut unseen."""
-        if self._scene.follows_update((self._old.oid, was.number)):
+        if self._database.follows_update((self._old.oid, was.number)):
             return 0, []
         retypes = [write for write in slot.writes if write.retype]
         unseen = [
@@ -599,12 +602,12 @@ class Losses:
 
     def _forgets(self, was: Column, now: Column, slot: Slot, difference: Difference) -> bool:
         """Whether a change that was asked for is a loss. It is none if the old values can be told from the new."""
-        if not (self._scene.counts_overwrites and difference.lost):
+        if not (self._database.counts_overwrites and difference.lost):
             return False
         origin, rows = (self._old.oid, was.number), self._rows
         writes = [write for write in slot.writes if not write.fills or origin in write.reads]
         if difference.nulled or not any(origin in write.reads | write.tests for write in writes):
-            return not self._scene.follows_update(origin, actions="c")
+            return not self._database.follows_update(origin, actions="c")
         if any(
             origin in write.over - write.reads - write.tests or _SHORTENS.search(write.value)
             for write in writes
@@ -625,7 +628,7 @@ class Losses:
 
     def _dropped_table(self) -> Iterator[Problem]:
         old, rows = self._old, counted(self._all, "row")
-        if any(parent not in self._scene.tables for parent in old.parents) and self._is_partition():
+        if any(parent not in self._database.tables for parent in old.parents) and self._is_partition():
             return  # its table answers for it
         if not self._source.dropped:
             yield Problem(
@@ -665,7 +668,7 @@ class Losses:
             return
         heirs = [
             (now, slot)
-            for table, now, slot in self._scene.written
+            for table, now, slot in self._database.written
             if table is new and _takes(slot, origin, was)
         ]
         missed: tuple[int, str] | None = None
@@ -716,12 +719,12 @@ class Losses:
         origin, writes = (self._old.oid, was.number), list[Write]()
         places: list[tuple[Table, Column]] = []
         computed: list[tuple[Table, Column]] = []
-        for table, now, slot in self._scene.written:
+        for table, now, slot in self._database.written:
             # A SELECT * that saves some rows is not about one column.
             copied = any(
                 origin in each.reads - each.over and (each.value or whole_rows) for each in slot.writes
             )
-            if copied and table is not self._change.new and not self._scene.is_partition(table):
+            if copied and table is not self._change.new and not self._database.is_partition(table):
                 verbatim = all(each.verbatim for each in slot.writes if origin in each.reads)
                 (places if verbatim else computed).append((table, now))
                 writes += slot.writes

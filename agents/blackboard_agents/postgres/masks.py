@@ -81,10 +81,8 @@ def masked_columns(tables: dict[int, Table], masked: Set[tuple[str, str, str]]) 
     """With those of the tables that they are partitions of."""
     found = set()
     for table in tables.values():
-        hidden, family = (
-            {each.name for each in table.columns if (table.schema, table.name, each.name) in masked},
-            [table],
-        )
+        hidden = {each.name for each in table.columns if (table.schema, table.name, each.name) in masked}
+        family = [table]
         for member in family:
             family += [tables[parent] for parent in member.parents if parent in tables]
             found |= {(member.oid, each.number) for each in member.columns if each.name in hidden}
@@ -113,11 +111,8 @@ def find_doubts(
         # An index that is not unique refuses no row, unless its expression fails.
         found = [each for each in found if each[1] == "casts" or not starts(use.tokens, "create", "index")]
         found += _in_new_values(use, after_it, any_column=bool(errors & {"23503", "23505"}))
-        step, verb, mentioned = (
-            use.command.step,
-            use.tokens[0].key,
-            frozenset[Origin]().union(*use.columns.values()),
-        )
+        step, verb = use.command.step, use.tokens[0].key
+        mentioned = frozenset[Origin]().union(*use.columns.values())
         if _is_evaluated(use.tokens):
             found += [(origins, f"reads the view {view}, and so") for view, origins in use.views.items()]
         if _is_evaluated(use.tokens) or _adds_a_rule(use.tokens):

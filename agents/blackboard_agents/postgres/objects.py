@@ -4,8 +4,6 @@ from typing import NamedTuple
 
 from .catalog import Connection
 
-RELATIONS = ("table", "view", "sequence")
-
 # Every branch gives the fields of an Item. What belongs to an extension goes with it, and is left out.
 _ITEMS = """
 WITH RECURSIVE space AS MATERIALIZED (

@@ -34,6 +34,10 @@ def new_text(column: Column) -> str:
     return f'n.{column.sql}::text COLLATE "C"'
 
 
+def _text_lists(pairs: Sequence[Pair]) -> tuple[str, str]:
+    return ", ".join(old_text(was) for was, _ in pairs), ", ".join(new_text(now) for _, now in pairs)
+
+
 class OldRows:
     """It lives in a transaction of `migrated` that is rolled back. `key` is empty if rows can't be matched."""
 
@@ -144,18 +148,12 @@ class OldRows:
 
     def alike(self, pairs: Sequence[Pair], how: str = "INTERSECT ALL") -> int:
         """The old rows that are there, unchanged in all of these columns. Or with EXCEPT, those that are not."""
-        olds, news = (
-            ", ".join(old_text(was) for was, _ in pairs),
-            ", ".join(new_text(now) for _, now in pairs),
-        )
+        olds, news = _text_lists(pairs)
         return self.count(f"(SELECT {olds} FROM {self.before} {how} SELECT {news} FROM {self.after}) _")
 
     def found_again(self, pairs: Sequence[Pair]) -> int:
         """The new rows that equal some old one."""
-        olds, news = (
-            ", ".join(old_text(was) for was, _ in pairs),
-            ", ".join(new_text(now) for _, now in pairs),
-        )
+        olds, news = _text_lists(pairs)
         return self.count(
             f"{self.after} WHERE EXISTS (SELECT FROM {self.before} WHERE ROW({olds})::text = ROW({news})::text)"
         )

@@ -78,9 +78,8 @@ def find_broken(
                 f"BROKEN FUNCTION: {now.label(oid)} names {field}, whose column is gone. Replace it, or drop it.",
             )
         variables |= {"new", "old"}
-        if (
-            was.by_oid.get(oid) == now.by_oid[oid]
-        ):  # where a column had a variable's name, it meant the column
+        # In a function that is unchanged, a name that both a column and a variable had meant the column.
+        if was.by_oid.get(oid) == now.by_oid[oid]:
             variables -= gone
         for query in (_without(variables, each) for each in _queries(sql, tokens, gone)):
             error = _error(migrated, query, path)

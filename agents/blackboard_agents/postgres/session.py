@@ -19,13 +19,16 @@ from psycopg.pq.abc import PGresult
 from blackboard import UnreachableError
 
 from .casts import Cut, foresee, retypings
-from .catalog import Connection, one_row
+from .catalog import Connection
 from .script import Statement, decode
 from .syntax import after, before, keys, skip, split, starts, take_group, take_name, text
 
-_POLL_SECONDS = 0.02
-_GRACE_SECONDS = 0.5  # for the server's own time-out, which has the better message
-_NOTICES_MAX = 5
+POLL_SECONDS = 0.02
+GRACE_SECONDS = 0.5  # for the server's own time-out, which has the better message
+NOTICES_MAX = 5
+_END_SECONDS = 10
+_END_SESSIONS = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE pid = ANY (%s::int[]) AND usename = session_user"""
 _LOCKS = "SELECT relation, mode FROM pg_catalog.pg_locks WHERE locktype = 'relation' AND granted AND pid = %d"
 # A query after one of these would bar a later SET TRANSACTION; and libpq allows no COPY in a pipeline.
 _SENT_ALONE = re.compile(r"(begin|start|commit|end|rollback|abort|savepoint|release|set|reset|lock|copy) ")
@@ -50,9 +53,22 @@ class Reply:
     in_transaction: bool = False  # after it
     cuts: list[Cut] = field(default_factory=list)  # its changes of type that could be examined beforehand
 
+    def time_out(self, seconds: float) -> None:
+        self.sqlstate = "57014"
+        self.error = f"ERROR: cancelled after {seconds:.1f} s: it ran past the time-out\nSQLSTATE: 57014"
+
 
 def locks_of(observer: Connection, pid: int) -> set[tuple[int, str]]:
     return {(relation, mode) for relation, mode in observer.execute(_LOCKS % pid)}
+
+
+def end_sessions(observer: Connection, pids: list[int]) -> None:
+    """Once this returns, they have rolled back, freed their locks and published their counters."""
+    deadline = time.monotonic() + _END_SECONDS
+    while observer.execute(_END_SESSIONS, [pids]).rowcount:
+        if time.monotonic() > deadline:
+            raise UnreachableError("The scratch PostgreSQL does not end the migration's sessions.")
+        time.sleep(0.002)
 
 
 class Session:
@@ -88,15 +104,11 @@ class Session:
         reply.cuts = [cut for each in retyped if (cut := foresee(self.connection, each))]
         alone = _SENT_ALONE.match(statement.opening)
         started = time.monotonic()
-        self._deadline = started + self._seconds_max + _GRACE_SECONDS
+        self._deadline = started + self._seconds_max + GRACE_SECONDS
         try:
             self._exchange(statement.sql, with_locks=not alone)
         except TimeoutError:
-            reply.sqlstate = "57014"
-            reply.error = (
-                f"ERROR: cancelled after {time.monotonic() - started:.1f} s: it ran past the time-out"
-            )
-            reply.error += "\nSQLSTATE: 57014"
+            reply.time_out(time.monotonic() - started)
         except psycopg.OperationalError as error:
             reply.error = reply.error or f"ERROR: {error}"
         reply.seconds = time.monotonic() - started
@@ -113,16 +125,8 @@ class Session:
         return reply
 
     def end(self) -> None:
-        """Once this returns, the backend has rolled back, freed its locks and published its counters."""
-        self._observer.execute(
-            f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid = {self._pid}"
-        )
         self.connection.close()
-        deadline = time.monotonic() + 10
-        while one_row(self._observer, f"SELECT count(*) FROM pg_stat_activity WHERE pid = {self._pid}")[0]:
-            if time.monotonic() > deadline:
-                raise UnreachableError("The scratch PostgreSQL does not end the migration's session.")
-            time.sleep(0.002)
+        end_sessions(self._observer, [self._pid])
 
     def _passing_locks(self, statement: Statement) -> set[tuple[int, str]]:
         """Those of a statement that has committed before it returns. A quick one falls between two looks."""
@@ -187,13 +191,13 @@ class Session:
             selector.register(
                 wire.socket, selectors.EVENT_READ | (selectors.EVENT_WRITE if wire.flush() else 0)
             )
-            if not selector.select(_POLL_SECONDS):
+            if not selector.select(POLL_SECONDS):
                 # A statement that commits as it goes has let go of some locks by its end.
                 self._reply.locks |= locks_of(self._observer, self._pid)
         wire.consume_input()
 
     def _notice(self, notice: psycopg.errors.Diagnostic) -> None:
-        if len(self._reply.notices) < _NOTICES_MAX:
+        if len(self._reply.notices) < NOTICES_MAX:
             with suppress(UnicodeError):
                 parts = filter(None, [notice.message_primary, notice.message_detail])
                 self._reply.notices.append(f"{notice.severity_nonlocalized}: {'; '.join(parts)}"[:500])

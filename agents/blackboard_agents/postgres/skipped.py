@@ -44,18 +44,19 @@ class State(NamedTuple):
 
 
 def find_skipped(connection: Connection, before: State, after: State, intent: Intent) -> Iterator[Problem]:
-    for wish in intent.declarations:
-        wish = wish._replace(name=wish.name.encode()[:_NAME_BYTES_MAX].decode(errors="ignore"))
-        found = _identity(after, wish) if wish.kind in _KINDS else None
+    for declared in intent.declarations:
+        declared = declared._replace(name=declared.name.encode()[:_NAME_BYTES_MAX].decode(errors="ignore"))
+        found = _identity(after, declared) if declared.kind in _KINDS else None
         said = any(
-            f'"{wish.name}"' in each and "already exists" in each for each in wish.command.step.reply.notices
+            f'"{declared.name}"' in each and "already exists" in each
+            for each in declared.command.step.reply.notices
         )
-        if found is None or not (said or found == _identity(before, wish)):
+        if found is None or not (said or found == _identity(before, declared)):
             continue
-        name = f"{wish.table}.{wish.name}" if wish.kind == "column" else wish.name
-        opening = f"SKIPPED: {wish.command.step.place} did nothing, as the {wish.kind} {name} exists"
+        name = f"{declared.table}.{declared.name}" if declared.kind == "column" else declared.name
+        opening = f"SKIPPED: {declared.command.step.place} did nothing, as the {declared.kind} {name} exists"
         try:
-            wanted = _as_written(connection, after, wish, found)
+            wanted = _as_written(connection, after, declared, found)
         except psycopg.Error as error:
             if connection.broken:
                 raise
@@ -65,16 +66,16 @@ def find_skipped(connection: Connection, before: State, after: State, intent: In
             )
             continue
         # Later statements may have brought it up to date, or moved it on.
-        was, now = _definition(before, wish), _definition(after, wish)
+        was, now = _definition(before, declared), _definition(after, declared)
         missing = wanted - was - now
         extra = {each for each in (was & now) - wanted if each[0] in ("column", "NOT NULL", "default")}
-        extra = {each for each in extra if not _declared_later(intent, wish, each[1])}
+        extra = {each for each in extra if not _declared_later(intent, declared, each[1])}
         if missing or extra:
             sides = [
                 f"{title} {clipped(', '.join(sorted(map(_words, side))))}"
                 for title, side in (
                     ("It lacks", missing),
-                    ("It has", extra or (now - wanted if wish.kind != "table" else set())),
+                    ("It has", extra or (now - wanted if declared.kind != "table" else set())),
                 )
                 if side
             ]
@@ -95,48 +96,54 @@ def find_missed(after: State, intent: Intent) -> Iterator[Problem]:
                     )
 
 
-def _declared_later(intent: Intent, wish: Declaration, column: str) -> bool:
-    added = (each for each in intent.declarations if each.kind == "column" and each.table == wish.name)
-    return wish.kind == "table" and any(each.name == column for each in added)
+def _declared_later(intent: Intent, declared: Declaration, column: str) -> bool:
+    added = (each for each in intent.declarations if each.kind == "column" and each.table == declared.name)
+    return declared.kind == "table" and any(each.name == column for each in added)
 
 
-def _table(state: State, wish: Declaration) -> Table | None:
+def _table(state: State, declared: Declaration) -> Table | None:
     return next(
-        (each for each in state.tables.values() if (each.schema, each.name) == (wish.schema, wish.table)),
+        (
+            each
+            for each in state.tables.values()
+            if (each.schema, each.name) == (declared.schema, declared.table)
+        ),
         None,
     )
 
 
-def _item(state: State, wish: Declaration) -> Item | None:
-    if wish.table:
-        table = _table(state, wish)
+def _item(state: State, declared: Declaration) -> Item | None:
+    if declared.table:
+        table = _table(state, declared)
         items = state.objects.of(table.oid) if table else []
-        return next((each for each in items if (each.kind, each.name) == (wish.kind, wish.name)), None)
+        return next(
+            (each for each in items if (each.kind, each.name) == (declared.kind, declared.name)), None
+        )
     # These share their names, so an IF NOT EXISTS for one kind skips any other too.
     relations = ("table", "view", "index", "sequence")
-    kinds = relations if wish.kind in relations else (wish.kind,)
-    named = state.objects.named.get(wish.name, [])
-    return next((each for each in named if each.kind in kinds and each.schema == wish.schema), None)
+    kinds = relations if declared.kind in relations else (declared.kind,)
+    named = state.objects.named.get(declared.name, [])
+    return next((each for each in named if each.kind in kinds and each.schema == declared.schema), None)
 
 
-def _identity(state: State, wish: Declaration) -> tuple[int, int] | None:
-    if wish.kind != "column":
-        item = _item(state, wish)
+def _identity(state: State, declared: Declaration) -> tuple[int, int] | None:
+    if declared.kind != "column":
+        item = _item(state, declared)
         return (item.oid, 0) if item else None
-    table = _table(state, wish)
+    table = _table(state, declared)
     return (
-        next(((table.oid, each.number) for each in table.columns if each.name == wish.name), None)
+        next(((table.oid, each.number) for each in table.columns if each.name == declared.name), None)
         if table
         else None
     )
 
 
 def _as_written(
-    connection: Connection, state: State, wish: Declaration, found: tuple[int, int]
+    connection: Connection, state: State, declared: Declaration, found: tuple[int, int]
 ) -> set[tuple[str, str, str]]:
     item = state.objects.by_oid[found[0]]
-    name = Identifier(wish.name).as_string()
-    table = _table(state, wish) or state.tables.get(item.owner)
+    name = Identifier(declared.name).as_string()
+    table = _table(state, declared) or state.tables.get(item.owner)
     with connection.transaction(force_rollback=True):
         if table:  # so that nothing is built, or checked against its rows
             connection.execute("SAVEPOINT emptied")
@@ -144,33 +151,39 @@ def _as_written(
                 connection.execute(f"TRUNCATE {table.sql} CASCADE")
             except psycopg.Error:
                 connection.execute("ROLLBACK TO emptied")
-        whole = Identifier(wish.schema, wish.name).as_string()
-        if table and wish.kind in ("column", "constraint"):
-            connection.execute(f"ALTER TABLE {table.sql} DROP {wish.kind} {name} CASCADE")
-        elif table and wish.table:
-            connection.execute(f"DROP {wish.kind} {name} ON {table.sql}")
+        whole = Identifier(declared.schema, declared.name).as_string()
+        if table and declared.kind in ("column", "constraint"):
+            connection.execute(f"ALTER TABLE {table.sql} DROP {declared.kind} {name} CASCADE")
+        elif table and declared.table:
+            connection.execute(f"DROP {declared.kind} {name} ON {table.sql}")
         elif item.kind in ("index", "view"):
             connection.execute(f"ALTER TABLE {whole} RENAME TO blackboard_aside")
         else:
             connection.execute(f"DROP {item.kind} {whole} CASCADE")
         catalog.as_the_application(connection)
-        connection.execute("SELECT set_config('search_path', %s, true)", [wish.search_path])
-        connection.execute(re.sub(r"(?i)^(create\s+(unique\s+)?index\s+)concurrently\b", r"\1", wish.sql))
+        connection.execute("SELECT set_config('search_path', %s, true)", [declared.search_path])
+        connection.execute(re.sub(r"(?i)^(create\s+(unique\s+)?index\s+)concurrently\b", r"\1", declared.sql))
         connection.execute(catalog.STEADY)
-        return _definition(State.read(connection), wish)
+        return _definition(State.read(connection), declared)
 
 
-def _definition(state: State, wish: Declaration) -> set[tuple[str, str, str]]:
+def _definition(state: State, declared: Declaration) -> set[tuple[str, str, str]]:
     """Its parts, each as a kind, the column that it is about if any, and what it says."""
-    item = None if wish.kind == "column" else _item(state, wish)
-    table = _table(state, wish) if wish.kind == "column" else state.tables.get(item.oid if item else 0)
+    item = None if declared.kind == "column" else _item(state, declared)
+    table = (
+        _table(state, declared) if declared.kind == "column" else state.tables.get(item.oid if item else 0)
+    )
     if table is None:
         on = f" on {state.objects.label(item.owner)}" if item and item.kind == "index" else ""
         return {(item.kind, "", item.shape.removesuffix(" NOT VALID") + on)} if item else set()
-    columns = {each.number: each for each in table.columns if wish.kind != "column" or each.name == wish.name}
+    columns = {
+        each.number: each for each in table.columns if declared.kind != "column" or each.name == declared.name
+    }
     parts = {("column", each.name, each.type) for each in columns.values()}
     for each in state.objects.of(table.oid):
-        if each.kind in (*_PARTS, "index") and (wish.kind != "column" or columns.keys() & set(each.columns)):
+        if each.kind in (*_PARTS, "index") and (
+            declared.kind != "column" or columns.keys() & set(each.columns)
+        ):
             column = columns[each.columns[0]].name if each.kind in ("NOT NULL", "default") else ""
             shape = "serial" if each.shape.startswith("nextval(") else each.shape.removesuffix(" NOT VALID")
             parts.add(("constraint" if each.kind == "index" else each.kind, column, shape))

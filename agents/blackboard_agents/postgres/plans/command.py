@@ -11,13 +11,12 @@ import socket
 import sys
 import tempfile
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from blackboard import ConfigError, UnreachableError, Work
+from blackboard import ConfigError, Work
 
 from ..._command.sandbox import Sandbox, SandboxError, find_bubblewrap
 from ..._command.settings import Settings as CommandSettings
@@ -29,6 +28,7 @@ from ..history import HISTORY_COLUMNS
 from ..runner import Run
 from ..scratch import Clone, connect
 from ..script import Script, decode
+from ..session import end_sessions
 from ..settings import Settings
 from .base import Plan
 from .relay import Relay, Sent
@@ -43,20 +43,18 @@ _ENVIRONMENT = {
 _OUTPUT_CHARS_MAX = 3000
 _TIDYING_STEPS_MAX = 10
 _POLL_SECONDS = 0.05
-_END_SECONDS = 10
+_HANDOVER_SECONDS = 10
 _WRITTEN = re.compile(rb'(?:insert\s+into|update)\s+(?:"?\w+"?\.)?"?(\w+)', re.IGNORECASE)
 _HISTORY_NAME = re.compile(r"migration|version|changelog|history|sequelizemeta", re.IGNORECASE)
 _REVISION = re.compile(rb"""^revision\b[^\n=]*=\s*["']([^"'\n]+)""", re.MULTILINE)
-# What a framework asks in order to find its feet.
-_LOOKS_AROUND = re.compile(
+# The queries with which a framework inspects the server and its own history. They are left out of the report.
+_INTROSPECTION = re.compile(
     rb"show |select\s+(pg_catalog\.)?(version|current_schema|set_config)\("
     rb'|select\s.*?\bfrom\s+"?(pg_|information_schema|%s)' % "|".join(HISTORY_COLUMNS).encode(),
     re.IGNORECASE | re.DOTALL,
 )
 _PREAMBLE = ("set ", "begin ", "start ", "lock ", "select ")
 _CHANGES = ("CREATE", "ALTER", "DROP", "INSERT", "UPDATE", "DELETE")
-_END_SESSIONS = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-WHERE pid = ANY (%s::int[]) AND usename = session_user"""
 
 
 class CommandPlan(Plan):
@@ -113,10 +111,10 @@ class CommandPlan(Plan):
         try:
             problem, output = asyncio.run(self._supervise(relay, base_only=base_only))
         finally:
-            _end_sessions(observer, relay.pids)
+            end_sessions(observer, relay.pids)
         steps = [each.step for each in relay.sent]
         run = Run(
-            [step for step in steps if step.reply.error or not _LOOKS_AROUND.match(step.statement.sql)],
+            [step for step in steps if step.reply.error or not _INTROSPECTION.match(step.statement.sql)],
             bookkeeping=frozenset(HISTORY_COLUMNS),
         )
         if problem:
@@ -146,16 +144,17 @@ class CommandPlan(Plan):
             ) from None
         with ExitStack() as stack:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="blackboard-migrate-")))
-            door = stack.enter_context(_open_door(scratch / "door"))
-            settings, trees = self._command_settings(scratch / "door"), Trees(self._work)
+            handover = stack.enter_context(_open_handover(scratch / "port"))
+            settings, trees = self._command_settings(scratch / "port"), Trees(self._work)
             stager = Stager(self._work, settings, trees, sandboxed=True)
             if not base_only and (shadow := stager.shadow(Kept())):
                 return f"was {shadow}", b""
             stage = stager.stage(trees.base if base_only else trees.candidate, Kept(), scratch)
             sandbox = Sandbox(
-                bubblewrap, _listening(stage, scratch / "door"), settings.limits, stack, network=False
+                bubblewrap, _listening(stage, scratch / "port"), settings.limits, stack, network=False
             )
-            running, relaying = asyncio.create_task(sandbox.run()), asyncio.create_task(_relay(door, relay))
+            running = asyncio.create_task(sandbox.run())
+            relaying = asyncio.create_task(_relay(handover, relay))
             while not (running.done() or relaying.done() or self._stop.is_set()):
                 await asyncio.wait([running, relaying], timeout=_POLL_SECONDS, return_when="FIRST_COMPLETED")
             status = None
@@ -173,7 +172,7 @@ class CommandPlan(Plan):
                 return "ran out of time, and was killed", sandbox.output
             return f"ended with exit status {status}" if status else "", sandbox.output
 
-    def _command_settings(self, door: Path) -> CommandSettings:
+    def _command_settings(self, handover: Path) -> CommandSettings:
         given = self._settings
         assert given.run is not None
         return CommandSettings(
@@ -182,42 +181,34 @@ class CommandPlan(Plan):
             venv=given.venv,
             env=_ENVIRONMENT | given.env,
             pass_env=tuple(given.pass_env),
-            mounts=(*given.mounts, str(door)),
+            mounts=(*given.mounts, str(handover)),
         )
 
 
-def _listening(stage: Stage, door: Path) -> Stage:
-    script = [str(Path(sys.executable).resolve()), "-I", "-S", str(door / "listen.py"), str(door / "socket")]
+def _listening(stage: Stage, handover: Path) -> Stage:
+    python = Path(sys.executable).resolve()
+    script = [str(python), "-I", "-S", str(handover / "listen.py"), str(handover / "socket")]
     return replace(stage, arguments=[*script, *stage.arguments])
 
 
-def _open_door(folder: Path) -> socket.socket:
+def _open_handover(folder: Path) -> socket.socket:
     """The sandbox may run as another user. The folder above keeps out everyone else."""
     folder.mkdir()
     shutil.copyfile(Path(__file__).with_name("_listen.py"), folder / "listen.py")
-    door = socket.create_server(str(folder / "socket"), family=socket.AF_UNIX)
-    door.setblocking(False)
+    handover = socket.create_server(str(folder / "socket"), family=socket.AF_UNIX)
+    handover.setblocking(False)
     for path in (folder, *folder.iterdir()):
         path.chmod(0o777 if path.is_socket() else 0o755)
-    return door
+    return handover
 
 
-async def _relay(door: socket.socket, relay: Relay) -> None:
-    """The first to knock is our own script, since the command starts only after it."""
-    with (await asyncio.get_running_loop().sock_accept(door))[0] as caller:
-        caller.settimeout(_END_SECONDS)
+async def _relay(handover: socket.socket, relay: Relay) -> None:
+    """The first to connect is our own script, since the command starts only after it."""
+    with (await asyncio.get_running_loop().sock_accept(handover))[0] as caller:
+        caller.settimeout(_HANDOVER_SECONDS)
         _, [descriptor], _, _ = socket.recv_fds(caller, 1, 1)
     with socket.socket(fileno=descriptor) as listener:
         await relay.serve(listener)
-
-
-def _end_sessions(observer: Connection, pids: list[int]) -> None:
-    """Once this returns, they have rolled back, freed their locks and published their counters."""
-    deadline = time.monotonic() + _END_SECONDS
-    while observer.execute(_END_SESSIONS, [pids]).rowcount:
-        if time.monotonic() > deadline:
-            raise UnreachableError("The scratch PostgreSQL does not end the command's sessions.")
-        time.sleep(0.002)
 
 
 def _history_record(sent: Sent) -> bytes | None:

@@ -23,7 +23,7 @@ from ..catalog import Connection
 from ..runner import Step
 from ..scratch import Clone, connect
 from ..script import Script, Statement, decode
-from ..session import Reply, locks_of
+from ..session import GRACE_SECONDS, NOTICES_MAX, POLL_SECONDS, Reply, locks_of
 
 STATEMENTS_MAX = 500_000
 SQL_BYTES_MAX = 1 << 30
@@ -31,9 +31,6 @@ CONNECTIONS_MAX = 20
 
 _MESSAGE_BYTES_MAX = 256 << 20
 _VALUES_KEPT, _VALUE_BYTES_KEPT = 16, 255  # enough for a row of a history table
-_NOTICES_MAX = 5
-_POLL_SECONDS = 0.02
-_GRACE_SECONDS = 0.5  # for the server's own time-out, which has the better message
 _PROTOCOL_3, _ENCRYPTION_REQUESTS = 3 << 16, (80877103, 80877104)
 _REPORTED = (
     *("server_version", "server_encoding", "client_encoding", "DateStyle", "IntervalStyle", "TimeZone"),
@@ -73,7 +70,7 @@ class Relay:
         accepting = asyncio.ensure_future(loop.sock_accept(listener))
         try:
             while not (self.breach or self.timed_out):
-                done, _ = await asyncio.wait([accepting], timeout=_POLL_SECONDS)
+                done, _ = await asyncio.wait([accepting], timeout=POLL_SECONDS)
                 if done:
                     tasks.add(asyncio.create_task(self._link(accepting.result()[0])))
                     accepting = asyncio.ensure_future(loop.sock_accept(listener))
@@ -107,9 +104,8 @@ class Relay:
             try:
                 upstream = connect(self._url(asked))
             except UnreachableError as error:
-                self.observer.execute(
-                    ""
-                )  # which raises if the server is at fault, and not what the client set
+                # This raises if the server is down. If it is up, a setting of the client's was refused.
+                self.observer.execute("")
                 to_client.write(_message(b"E", b"SFATAL\0C08004\0M%s\0\0" % str(error).encode()))
                 return
             with closing(upstream), socket.socket(fileno=os.dup(upstream.fileno())) as wire:
@@ -191,14 +187,11 @@ class _Link:
 
     def watch(self) -> None:
         """A statement that commits as it goes has let go of its locks by its end. And any can lift the time-out."""
-        if not self._waiting or (seconds := time.monotonic() - self._since) < _POLL_SECONDS:
+        if not self._waiting or (seconds := time.monotonic() - self._since) < POLL_SECONDS:
             return
         self._reply.locks |= locks_of(self._relay.observer, self._pid)
-        if seconds > self._relay.statement_seconds + _GRACE_SECONDS:
-            self._reply.sqlstate = "57014"
-            self._reply.error = (
-                f"ERROR: cancelled after {seconds:.1f} s: it ran past the time-out\nSQLSTATE: 57014"
-            )
+        if seconds > self._relay.statement_seconds + GRACE_SECONDS:
+            self._reply.time_out(seconds)
             self._relay.timed_out = self._finish()
 
     def _request(self, kind: bytes, body: bytes) -> bytes:
@@ -234,7 +227,7 @@ class _Link:
                 # Until the server says otherwise: what is sent together runs in one transaction.
                 reply.in_transaction = reply.tag not in ("COMMIT", "ROLLBACK")
                 self._finish()
-            case b"N" if len(reply.notices) < _NOTICES_MAX:
+            case b"N" if len(reply.notices) < NOTICES_MAX:
                 fields = _fields(body)
                 said = "; ".join(filter(None, [fields.get(b"M"), fields.get(b"D")]))
                 reply.notices.append(f"{fields.get(b'V')}: {said}"[:500])
