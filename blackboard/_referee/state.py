@@ -49,7 +49,11 @@ class LedgerState:
     def check_erasure(self, record: Record[Body]) -> Refusal | None:
         """Say why an erasure does not fit the stored records of its case, which the rules have forgotten."""
         body = record.body
-        if isinstance(body, Erasure) and body.records != chained(self.store.ids_of(body.case)):
+        if not isinstance(body, Erasure):
+            return None
+        # If it ends in the erasure's own block, the store lacks its last records, and so would the erasure.
+        is_ending = not (self.store.has_ended(body.case) or self.case(body.case))
+        if is_ending or body.records != chained(self.store.ids_of(body.case)):
             return Refusal("wrong-erasure", f"It does not list the records that case {body.case[:12]} has.")
         return None
 
@@ -118,10 +122,10 @@ def recover_case(store: Store, position: int) -> CaseState | None:
 
 def _derive(store: Store, cases: list[int]) -> State:
     state = State(epoch=1)
-    for placed in heapq.merge(store.charters(), *map(store.entries_of, cases), key=attrgetter("position")):
-        state.idle_ms = store.idle_at(placed.position)
-        if isinstance(result := step(state, _open(store, placed), placed.time_ms), Refusal):
-            raise _edited(placed.position, result.detail)
+    for entry in heapq.merge(store.charters(), *map(store.entries_of, cases), key=attrgetter("position")):
+        state.idle_ms = store.idle_at(entry.position)
+        if isinstance(result := step(state, _open(store, entry), entry.time_ms), Refusal):
+            raise _edited(entry.position, result.detail)
     return state
 
 
@@ -137,13 +141,13 @@ def _takes_away(before: Membership, charter: Charter) -> bool:
     )
 
 
-def _open(store: Store, placed: UncheckedEntry) -> Record[Body]:
+def _open(store: Store, entry: UncheckedEntry) -> Record[Body]:
     try:
-        record = open_envelope(placed.envelope)
+        record = open_envelope(entry.envelope)
     except RefusedError as error:
-        raise _edited(placed.position, str(error)) from None
-    if store.id_at(placed.position) != record.id:
-        raise _edited(placed.position, "It is not the record that was admitted there.")
+        raise _edited(entry.position, str(error)) from None
+    if store.id_at(entry.position) != record.id:
+        raise _edited(entry.position, "It is not the record that was admitted there.")
     return record
 
 

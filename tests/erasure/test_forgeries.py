@@ -8,6 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from blackboard import Board, LedgerError, RefusedError, replay
+from blackboard._bus.messages import Submit
 from blackboard._config.keyring import Keyring
 from blackboard._ledger.block import Entry, Gap, format_of
 from blackboard._records.bodies import Erasure, chained
@@ -119,6 +120,21 @@ async def test_the_referee_refuses(tmp_path, rules, author, outcome, listed, rea
 
         with pytest.raises(RefusedError, match=reason):
             await rig.client.submit([seal(erasure, rig.key(author))])
+
+
+async def test_an_erasure_that_overtakes_the_end_of_its_case_is_refused(tmp_path):
+    async with Rig(tmp_path, rules=2) as rig:
+        claim = await rig.open()
+        ids = [claim.case, claim.id]
+        erasure = Erasure(
+            board=rig.board, author="operator", case=ids[0], records=chained(ids), reason="Why."
+        )
+        in_one_block = [rig.evidence(claim), seal(erasure, rig.key("operator"))]
+
+        _, reply = await asyncio.gather(*(rig.referee.handle(Submit((r.envelope,))) for r in in_one_block))
+
+        assert (await rig.kinds())[-2:] == ["evidence", "verdict"]
+        assert reply.reason == "wrong-erasure"
 
 
 async def test_a_gap_that_was_made_in_the_database_is_noticed_by_any_reader_of_the_log(tmp_path):
