@@ -252,10 +252,10 @@ def _tls(nats: NatsSettings, folder: Path, where: Where) -> ssl.SSLContext | Non
 
 
 def _file(name: str, folder: Path, where: Where) -> Path:
-    path = folder / Path(name).expanduser()
     try:
+        path = folder / Path(name).expanduser()
         path.open("rb").close()
-    except (OSError, ValueError):
+    except (OSError, ValueError, RuntimeError):  # the last for a ~USER who does not exist
         # The value is not repeated: people paste the secret itself here.
         raise where.error("expected the path of a readable file, from the board's folder.") from None
     return path

@@ -44,8 +44,13 @@ class Keyring:
         key = SigningKey.generate()
         if self._folder is None:
             return self._in_memory.setdefault(name, key)
-        self._write(self.path_of(name), key)
-        return self.ensure(name)  # another process may have been first
+        self._write(path := self.path_of(name), key)
+        if stored := self.get(name):  # another process may have been first
+            return stored
+        raise ConfigError(
+            f"The key {path} can neither be read nor made: it is a link to nothing, or {path.parent} is no "
+            "folder. Restore the key, or remove what is in its way."
+        )
 
     def rotate(self, name: str) -> SigningKey:
         path = self.path_of(name)

@@ -3,6 +3,9 @@ import stat
 
 import pytest
 
+from blackboard import ConfigError
+from blackboard._config.keyring import Keyring
+
 from .boards import GATE, GOOD, replayed, set_up
 
 
@@ -120,6 +123,21 @@ def test_a_lost_key_is_replaced_unless_it_is_the_root(cli, folder):
 
     assert "holds no root key" in cli("run", *GOOD, status=2).stderr
     assert replayed(cli) == {"verified": 3}
+
+
+def test_a_key_that_is_a_link_to_nothing_is_named(tmp_path):
+    (tmp_path / "keys").mkdir()
+    (tmp_path / "keys" / "check.pem").symlink_to("unmounted")
+
+    with pytest.raises(ConfigError, match=r"check\.pem can neither be read nor made"):
+        Keyring(tmp_path).ensure("check")
+
+
+def test_a_file_in_place_of_the_key_folder_is_named(tmp_path):
+    (tmp_path / "keys").touch()
+
+    with pytest.raises(ConfigError, match=r"check\.pem can neither be read nor made"):
+        Keyring(tmp_path).ensure("check")
 
 
 def test_a_damaged_key_is_named(cli, folder):

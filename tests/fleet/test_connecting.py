@@ -177,6 +177,7 @@ def test_the_published_nkey():
         ("http://secret@127.0.0.1", "", "BLACKBOARD_URL: this is not a NATS url"),
         ("nats://user:secret/x@127.0.0.1", "", "host or port can't be read"),
         ("127.0.0.1", 'nkey = "SUsecret"', "nats.nkey: expected the path of a readable file"),
+        ("127.0.0.1", 'creds = "~no-secret-user/a"', "nats.creds: expected the path of a readable file"),
         ("127.0.0.1", 'nkey = "team.py"', "holds no user seed"),
         ("127.0.0.1", 'creds = "team.py"', "not a NATS creds file"),
         ("127.0.0.1", 'ca = "team.py"', "not a PEM file"),
