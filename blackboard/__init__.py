@@ -101,6 +101,7 @@ _MODULES = (
     "_api.witnesses",
     "_board.receipts",
     "_board.board",
+    "_board.erasing",
     "_board.replaying",
     "_board.tabulating",
     "_replay.what_if",

@@ -7,7 +7,7 @@ _private: set[int] = set()
 
 
 def keep_from_forks(descriptor: int) -> None:
-    """Until `forget`, which must come before the descriptor is closed."""
+    """Forked children lose this descriptor. Call `forget` before closing it."""
     _watch()
     _private.add(descriptor)
 

@@ -145,12 +145,12 @@ class Overruns:
         return len(self._running)
 
 
-# An event loop in a thread of its own, for callers that are not async, or whose loop is busy.
-#
-# The process has one, and it lasts: a lock or a client that agents share belongs to the loop that first used it.
-
-
 class LoopThread:
+    """An event loop in a thread of its own, for callers that are not async, or whose loop is busy.
+
+    The process has one, and it lasts: a lock or a client that agents share belongs to the loop that first used it.
+    """
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None

@@ -345,8 +345,8 @@ def rebuttals_of(file: CaseFile) -> list[RuledRebuttal]:
     return rebuttal_views(ruled, objections_of(file)) if ruled else []
 
 
-def entry_of(admitted: CheckedEntry) -> Entry:
-    position, time_ms, record = admitted
+def entry_of(entry: CheckedEntry) -> Entry:
+    position, time_ms, record = entry
     return Entry(
         position=position,
         time=to_datetime(time_ms),

@@ -261,11 +261,11 @@ class _CaseReader:
         # Newest first: a checked verdict vouches, by ID, for the records that it rests on.
         vouched: set[str] = set()
         records = []
-        for placed in reversed(entries):
-            if placed.envelope.id in vouched:
-                record = read_vouched(placed.envelope)
+        for entry in reversed(entries):
+            if entry.envelope.id in vouched:
+                record = read_vouched(entry.envelope)
             else:
-                record = self._client.trust.check(placed).record
+                record = self._client.trust.check(entry).record
             if isinstance(record.body, Verdict):
                 vouched.update(record.body.rests_on, [record.body.case])
             records.append(record)
@@ -318,8 +318,8 @@ class Trust:
         async with self._refreshing:
             while latest is None or self._known < latest:
                 reply = await self._caller.ask(m.GetCharters(self._known), m.Charters)
-                for placed in reply.entries:
-                    self._follow(placed)
+                for entry in reply.entries:
+                    self._follow(entry)
                 latest = reply.latest
                 if not reply.entries:
                     break
@@ -329,7 +329,7 @@ class Trust:
 
     def membership_at(self, position: int) -> Membership | None:
         """The membership that judges the record at this position."""
-        earlier = bisect_left(self.charters, position, key=lambda placed: placed.position)
+        earlier = bisect_left(self.charters, position, key=lambda entry: entry.position)
         return self._memberships[earlier - 1] if earlier else None
 
     def charter(self, charter_id: str) -> Charter:
@@ -351,28 +351,28 @@ class Trust:
             return msgspec.json.decode(envelope.payload, type=shape)
         return None
 
-    def check(self, placed: UncheckedEntry) -> CheckedEntry:
+    def check(self, entry: UncheckedEntry) -> CheckedEntry:
         """Check a record's signature, and that its signer could make it there."""
-        return self._check(placed)[0]
+        return self._check(entry)[0]
 
     @property
     def _known(self) -> int:
         return self.charters[-1].position if self.charters else -1
 
-    def _check(self, placed: UncheckedEntry) -> tuple[CheckedEntry, Membership]:
+    def _check(self, entry: UncheckedEntry) -> tuple[CheckedEntry, Membership]:
         try:
-            record = open_envelope(placed.envelope)
-            membership = admit_signer(self.membership_at(placed.position), record)
+            record = open_envelope(entry.envelope)
+            membership = admit_signer(self.membership_at(entry.position), record)
         except RefusedError as error:
-            raise LedgerError(f"Record {placed.position} of the ledger fails its check: {error}") from None
-        return CheckedEntry(placed.position, placed.time_ms, record), membership
+            raise LedgerError(f"Record {entry.position} of the ledger fails its check: {error}") from None
+        return CheckedEntry(entry.position, entry.time_ms, record), membership
 
-    def _follow(self, placed: UncheckedEntry) -> None:
-        admitted, membership = self._check(placed)
-        if admitted.record.kind != "charter" or placed.position <= self._known:
-            raise LedgerError(f"Record {placed.position} was sent as the next charter, and is not.")
+    def _follow(self, entry: UncheckedEntry) -> None:
+        checked, membership = self._check(entry)
+        if checked.record.kind != "charter" or entry.position <= self._known:
+            raise LedgerError(f"Record {entry.position} was sent as the next charter, and is not.")
         check_board_id(membership.board, self._board_id)
-        self.charters.append(placed)
+        self.charters.append(entry)
         self._memberships.append(membership)
 
 
@@ -406,7 +406,7 @@ async def history(client: Client, start: int, follow: bool, case: str | None) ->
 
 
 async def _check_included(client: Client, entries: Sequence[UncheckedEntry]) -> None:
-    positions = tuple(placed.position for placed in entries)
+    positions = tuple(entry.position for entry in entries)
     reply = await client.caller.ask(m.Prove(positions[-1], positions), m.Proofs)
     trust = client.trust
     # A block that changes the referee's key may be signed by the outgoing key or the incoming one.
@@ -422,7 +422,7 @@ async def _check_included(client: Client, entries: Sequence[UncheckedEntry]) -> 
     except ValueError as error:
         raise LedgerError(f"The checkpoint over record {positions[-1]} is invalid: {error}.") from None
     proofs = dict(zip(positions, reply.proofs, strict=False))
-    for placed in entries:
-        leaf = entry_leaf(placed.time_ms, bytes.fromhex(placed.envelope.id), placed.envelope.signature)
-        if not check_inclusion(leaf, placed.position, size, proofs.get(placed.position, ()), root):
-            raise LedgerError(f"Record {placed.position} is not in the ledger that the referee signed.")
+    for entry in entries:
+        leaf = entry_leaf(entry.time_ms, bytes.fromhex(entry.envelope.id), entry.envelope.signature)
+        if not check_inclusion(leaf, entry.position, size, proofs.get(entry.position, ()), root):
+            raise LedgerError(f"Record {entry.position} is not in the ledger that the referee signed.")

@@ -20,7 +20,7 @@ from .story import stated_in
 from .wording import explained, plural
 
 __all__ = [
-    "RETRYABLE",
+    "RETRYABLE",  # for the faces, which may not import the rules
     "Candidate",
     "Handoff",
     "Point",

@@ -315,7 +315,7 @@ def _when(given: object, where: Where) -> charter.When:
 
 
 def _check_keys_of_a_worker(agent: Agent, where: Where) -> None:
-    """A member without `uses` has no worker here. Keys that configs have always been able to hold only warn."""
+    """A member without `uses` has no worker here. Most keys for one only warn, so that old configs load."""
     works = agent.role in WORKING_ROLES
     problem = (
         "it does not reach a worker that runs elsewhere. Set it in the config that has this agent's `uses`."
@@ -343,7 +343,7 @@ def check_policy(policy: Policy, where: Where) -> charter.Policy:
     fields = {each.name: getattr(policy, each.name) for each in dataclasses.fields(policy)}
     terms: charter.Policy = _to_charter(fields, charter.Policy, where)
     for pattern in terms.protect:
-        # Not refused: a charter may hold any pattern, and boards have.
+        # Only a warning, since an existing charter may hold any pattern.
         if flaw := _flaw_in(pattern):
             log.warning(f"{where / 'protect'}: {pattern!r} does not match what it seems to. {flaw}")
     _check_patterns(terms.review, where / "review")

@@ -15,6 +15,7 @@ class Scratch:
     def __init__(self) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix=_PREFIX)
         self.path = Path(self._folder.name)
+        # The lock file gets its name only once it is held, or `remove_abandoned` could take a new folder.
         self._owner = (self.path / f"{_OWNER}.new").open("wb")
         if sys.platform != "win32":
             import fcntl

@@ -35,6 +35,11 @@ def decode(data: bytes, decoder: msgspec.json.Decoder[T]) -> T:
     return value
 
 
+def as_utf8(saved: bytes) -> bytes:
+    """JSON as it was before an editor, or PowerShell's `>`, saved it. Raises ValueError."""
+    return saved.decode(json.detect_encoding(saved)).encode().strip()
+
+
 def _unique_keys(pairs: list[tuple[str, Any]]) -> None:
     seen = set()
     for key, _ in pairs:

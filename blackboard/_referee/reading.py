@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from blackboard._bus import messages as m
-from blackboard._bus.messages import REPLY_BYTES, GetLessons, Lessons
+from blackboard._config.config import WORKING_ROLES
 from blackboard._ledger.block import Block, Entry, UncheckedEntry
 from blackboard._ledger.merkle import prove_inclusion
 from blackboard._records import limits, strict_json
@@ -23,7 +23,6 @@ from blackboard._store.store import Store
 from .queues import Queues
 from .state import LedgerState, recover, recover_case
 
-_WORKING_ROLES = ("generator", "verifier", "critic")
 _POLL_SECONDS = 0.1
 _GAP_BYTES = 300
 
@@ -74,7 +73,7 @@ async def answer(request: m.Request, store: Store, live: LiveState) -> m.Reply:
 
 
 class ReadOnlyServer:
-    """The scene of a board that is only being read. Its referee, if any, is another process."""
+    """Answers for a board that is only being read. Its referee, if any, is another process."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -124,7 +123,7 @@ def status_of(
     ledger: LedgerState, queues: Queues, referee: str | None, standbys: tuple[str, ...]
 ) -> m.Status:
     members = ledger.membership.charter.members
-    roles = {name: member.role for name, member in members.items() if member.role in _WORKING_ROLES}
+    roles = {name: member.role for name, member in members.items() if member.role in WORKING_ROLES}
     open_cases, escalated = ledger.store.open_counts()  # the rules' state may be a block ahead
     return m.Status(
         board=ledger.membership.board,
@@ -168,11 +167,11 @@ def _is_at_rest(awaited: Sequence[m.Awaited]) -> bool:
 def _page(entries: Iterable[UncheckedEntry]) -> tuple[tuple[UncheckedEntry, ...], bool]:
     page: list[UncheckedEntry] = []
     size = 0
-    for placed in entries:
-        size += placed.envelope.wire_bytes
+    for entry in entries:
+        size += entry.envelope.wire_bytes
         if page and size > m.REPLY_BYTES:
             return tuple(page), True
-        page.append(placed)
+        page.append(entry)
     return tuple(page), False
 
 
@@ -238,7 +237,7 @@ _COMMON = re.compile(
 )
 
 
-def recall(request: GetLessons, store: Store) -> Lessons:
+def recall(request: m.GetLessons, store: Store) -> m.Lessons:
     """The lessons of earlier cases that bear on a text: those that share its rarer words."""
     rows = store.lessons_beside(request.case, LESSONS_SEARCHED_MAX)
     wanted = _words(request.about)
@@ -254,10 +253,10 @@ def recall(request: GetLessons, store: Store) -> Lessons:
         if row.text not in found:
             claim = store.entry_at(row.position)
             size += claim.envelope.wire_bytes
-            if size > REPLY_BYTES:
+            if size > m.REPLY_BYTES:
                 break
             found[row.text] = (claim, row.number)
-    return Lessons(tuple(found.values()), store.latest_charter())
+    return m.Lessons(tuple(found.values()), store.latest_charter())
 
 
 @functools.lru_cache(maxsize=2 * LESSONS_SEARCHED_MAX + 64)

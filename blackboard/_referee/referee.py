@@ -122,7 +122,7 @@ class Referee:
         detail = "The referee has stopped."
         try:
             await first_to_end(
-                self._sequencer.run(), self._keep_house(), self._raise_fault(), self.gatherer.run()
+                self._sequencer.run(), self._housekeeping(), self._raise_fault(), self.gatherer.run()
             )
         except BlackboardError as error:
             detail = f"The referee has stopped: {error}"
@@ -363,7 +363,7 @@ class Referee:
     async def _raise_fault(self) -> None:
         raise await self._fault
 
-    async def _keep_house(self) -> None:
+    async def _housekeeping(self) -> None:
         while True:
             await asyncio.sleep(1)
             # This waits out an outage, so a worker is never blamed for the bus's silence.

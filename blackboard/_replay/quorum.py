@@ -4,7 +4,6 @@ The keys come from the reader alone. The quorum must cover every record: whoever
 any tail after the last checkpoint that was cosigned.
 """
 
-import json
 import secrets
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -95,8 +94,7 @@ def read_cosignatures(folder: Path, size: int) -> Sequence[Cosigned]:
             data = file.read(_FILE_BYTES_MAX + 1)
         if len(data) > _FILE_BYTES_MAX:
             raise ValueError(f"it is larger than {_FILE_BYTES_MAX // MIB} MiB, the limit")
-        data = data.decode(json.detect_encoding(data)).encode()
-        found = decode_versioned(data.strip(), msgspec.json.Decoder(ExportCosignatures), _FORMAT)
+        found = decode_versioned(strict_json.as_utf8(data), msgspec.json.Decoder(ExportCosignatures), _FORMAT)
     except FileNotFoundError:
         return ()
     except OSError as error:

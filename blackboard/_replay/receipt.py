@@ -6,7 +6,6 @@ rules, so the verdict is derived again and not just found to be signed. It may a
 """
 
 import io
-import json
 import os
 import re
 from collections.abc import Sequence
@@ -26,6 +25,7 @@ from blackboard._ledger.block import (
 )
 from blackboard._ledger.cosignature import AllCosigned
 from blackboard._ledger.merkle import check_inclusion
+from blackboard._records import strict_json
 from blackboard._records.bodies import Body, Case
 from blackboard._records.envelope import Envelope, Record, open_envelope
 from blackboard._records.errors import LedgerError, Refusal, RefusedError
@@ -97,11 +97,10 @@ def read_kept(path: Path) -> str:
 
 
 def read_receipt(data: bytes) -> Receipt:
-    """Also as an editor, or PowerShell's `>`, would save it."""
     check_receipt_size(len(data))
     try:
-        data = data.decode(json.detect_encoding(data)).encode()
-        return decode_versioned(data.strip(), _RECEIPT, RECEIPT_FORMAT)
+        data = strict_json.as_utf8(data)
+        return decode_versioned(data, _RECEIPT, RECEIPT_FORMAT)
     except ValueError as error:
         if _ENVELOPE.match(data):
             raise LedgerError(

@@ -67,7 +67,7 @@ class History:
     """One case as replay met it."""
 
     opened_with: Membership
-    ended_with: Membership  # a person's decision apart, which may come long after
+    ended_with: Membership  # not counting a person's decision, which may come long after
     moments: list[Moment] = field(default_factory=list)
 
     @property
@@ -144,13 +144,13 @@ class Replayer:
                 if self.kept_size is not None and before.tree.size < self.kept_size <= self.head.tree.size:
                     kept, _ = grow(before.tree, block.entries[: self.kept_size - before.tree.size])
                     self._kept_root = kept.root
-                for admitted in checked.in_order():
-                    if isinstance(admitted, PlacedGap):
-                        if refusal := self._pass_over(admitted, block.number):
-                            raise BlockError(block.number, *refusal, admitted.position, admitted.gap.id)
-                    elif refusal := self._admit(admitted):
-                        raise BlockError(block.number, *refusal, admitted.position, admitted.record.id)
-                    elif wanted and (ended := self._follow(admitted, wanted)):
+                for entry in checked.in_order():
+                    if isinstance(entry, PlacedGap):
+                        if refusal := self._pass_over(entry, block.number):
+                            raise BlockError(block.number, *refusal, entry.position, entry.gap.id)
+                    elif refusal := self._admit(entry):
+                        raise BlockError(block.number, *refusal, entry.position, entry.record.id)
+                    elif wanted and (ended := self._follow(entry, wanted)):
                         yield ended
                 if owed := self._state.owed:
                     problem = f"The rules give the verdict {owed.outcome} next, and the block lacks it."
@@ -178,8 +178,8 @@ class Replayer:
             raise LedgerError(f"{LEDGER} holds no block. Copy or export it again.")
         return self.head.membership
 
-    def _admit(self, admitted: CheckedEntry) -> Refusal | None:
-        _, time_ms, record = admitted
+    def _admit(self, entry: CheckedEntry) -> Refusal | None:
+        _, time_ms, record = entry
         if not self._seen.add(record.id):
             return Refusal("duplicate", "It is in the log twice.")
         result = step(self._state, record, time_ms)
@@ -191,7 +191,7 @@ class Replayer:
                 return Refusal(
                     "wrong-erasure", f"The gaps of case {body.case} are not the records that it lists."
                 )
-            self.erased.append(admitted)
+            self.erased.append(entry)
             self.outcomes[ERASED] += 1
         elif isinstance(body, Verdict):
             self.verdicts += 1
@@ -204,8 +204,8 @@ class Replayer:
             return Refusal("bad-blob", f"{str(error).rstrip('.')}.")
         return None
 
-    def _pass_over(self, placed: PlacedGap, block: int) -> Refusal | None:
-        position, time_ms, gap = placed
+    def _pass_over(self, entry: PlacedGap, block: int) -> Refusal | None:
+        position, time_ms, gap = entry
         if not self._seen.add(gap.id):
             return Refusal("duplicate", "It is in the log twice.")
         if gap.id == gap.case:
@@ -215,8 +215,8 @@ class Replayer:
         gaps.digest = chained([gap.id], gaps.digest)
         return step_gap(self._state, gap.case, time_ms)
 
-    def _follow(self, admitted: CheckedEntry, wanted: Callable[[str], bool]) -> History | None:
-        position, time_ms, record = admitted
+    def _follow(self, entry: CheckedEntry, wanted: Callable[[str], bool]) -> History | None:
+        position, time_ms, record = entry
         membership = self._state.membership
         assert membership is not None
         if isinstance(record.body, Case) and wanted(record.id):

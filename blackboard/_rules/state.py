@@ -204,9 +204,7 @@ class Sample:
     asks: list[Task] = field(default_factory=list)  # one for each request to a tool
     required: tuple[str, ...] = ()  # the policy's, and the required subscribers
     stages: dict[str, Stage] = field(default_factory=dict)
-    touched: dict[tuple[str, ...], list[str]] = field(
-        default_factory=dict
-    )  # its paths that match, by patterns
+    touched: dict[tuple[str, ...], list[str]] = field(default_factory=dict)  # matching paths, by patterns
     rebuttals: tuple[Ruling, ...] = ()
     rebutted: frozenset[str] = frozenset()  # the critics against whom this candidate stands again
     carried: Mapping[str, CitableEvidence] = field(default_factory=dict)  # from the round before

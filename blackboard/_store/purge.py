@@ -80,10 +80,10 @@ def _purge(store: Store) -> None:
 
 def _mark(store: Store) -> dict[bytes, int]:
     holders, manifests = dict[bytes, int](), Manifests()
-    for placed in store.whole_entries("case", "claim", "evidence"):
+    for entry in store.whole_entries("case", "claim", "evidence"):
         # A digest that has rotted in a record would cost the blob that it once named.
-        if placed.envelope.id != store.id_at(placed.position):
-            raise LedgerError(f"Record {placed.position} is damaged. Restore the ledger from a backup.")
-        for ref in manifests.blobs_held_by(read_vouched(placed.envelope).body, store.blobs):
-            holders[bytes.fromhex(ref.sha256)] = placed.position
+        if entry.envelope.id != store.id_at(entry.position):
+            raise LedgerError(f"Record {entry.position} is damaged. Restore the ledger from a backup.")
+        for ref in manifests.blobs_held_by(read_vouched(entry.envelope).body, store.blobs):
+            holders[bytes.fromhex(ref.sha256)] = entry.position
     return holders

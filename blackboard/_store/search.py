@@ -101,7 +101,7 @@ def _table(table: str, position: str, condition: str, value: str) -> _Index:
 
 
 def _page(db: Database, before: int, limit: int, indexes: list[_Index]) -> list[CaseRow]:
-    """Walk the filter that fewest cases match or, if each has many, the first: it is the dearest to test."""
+    """Walk the filter that fewest cases match or, if each has many, the first: it costs most to test."""
 
     def matches(index: _Index) -> int:
         walk = f"SELECT 1 FROM {index.table} WHERE {index.walk} AND {index.position} < ? LIMIT {_MANY}"

@@ -250,12 +250,10 @@ class Store:
     def case_with_key(self, author: str, key_digest: str) -> str | None:
         """Any member can put any label in the index, so the cases' own records are read."""
         labelled = f"WHERE position IN (SELECT position FROM labels WHERE label = ?) AND {_WHOLE}"
-        for placed in self._entries(labelled, f"{KEY_LABEL}={key_digest}"):
-            record = read_vouched(placed.envelope)
-            if isinstance(case := record.body, Case) and (case.author, case.key_digest) == (
-                author,
-                key_digest,
-            ):
+        for entry in self._entries(labelled, f"{KEY_LABEL}={key_digest}"):
+            record = read_vouched(entry.envelope)
+            case = record.body
+            if isinstance(case, Case) and (case.author, case.key_digest) == (author, key_digest):
                 return record.id
         return None
 
@@ -327,10 +325,10 @@ class Store:
         self._db.write("INSERT INTO goals (goals) VALUES ('delete-all')", [()])
         for some in groups(self.whole_entries("case"), 1000):
             rows = []
-            for placed in some:
+            for entry in some:
                 with suppress(RefusedError):  # one damaged case must not keep the board from opening
-                    if isinstance(case := read_vouched(placed.envelope).body, Case):
-                        rows.append(_goal_row(placed.position, case))
+                    if isinstance(case := read_vouched(entry.envelope).body, Case):
+                        rows.append(_goal_row(entry.position, case))
             self._db.write(_GOAL, rows)
         self._db.commit()
 
@@ -353,7 +351,7 @@ class Store:
         return {row[0]: Summary(*row[1:]) for row in rows}
 
     def save_summaries(self, read: Mapping[int, Summary], *, others: bool) -> None:
-        """Store those of the open cases that were read. The stored ones of any `others` must still be true."""
+        """Save the summaries of the open cases that were `read`. With `others`, unread cases keep theirs."""
         size, before = self.size(), int(self.note(_SUMMARISED_NOTE) or 0)
         # A few records more to look through at the next start cost less than a commit.
         is_near = self.latest_charter() < before and size - before <= _SUMMARY_LAG_MAX

@@ -115,7 +115,7 @@ class _Host:
         services: dict[str, Callable[..., object]] = {
             "blob": self._blob,
             "checkout": lambda: str(work.checkout()),
-            "docket": work._scope,
+            "scope": work._scope,
             "charge": work._charged.add,
             "read": work._workspace.note_read,
             "tool": lambda tool, text: _dumps(work.ask_sync(tool, text), work),
@@ -163,7 +163,7 @@ def _main_program() -> dict[str, str]:
 def _shared(work: Work) -> dict[str, Any]:
     """The parts of a Work that stay with the worker."""
     space = work._workspace
-    shared = {"source": space.source, "workspace": space, "docket": work._scope, "charged": work._charged}
+    shared = {"source": space.source, "workspace": space, "scope": work._scope, "charged": work._charged}
     return shared | ({"asker": work._asker} if work._asker else {})
 
 
@@ -244,7 +244,7 @@ class _Guest:
                 spawn.prepare(main)
                 importing_main.clear()
             function = pickle.loads(code)
-            work: Work = _loads(packed, shared | {"docket": functools.partial(self.ask, "docket")})
+            work: Work = _loads(packed, shared | {"scope": functools.partial(self.ask, "scope")})
         except BaseException as error:
             self._result(pickle.dumps(Failed(f"Its process can't load it: {describe(error)}")))
             return

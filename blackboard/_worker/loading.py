@@ -36,9 +36,9 @@ _LOOP_IS_RUNNING = re.compile(
 )
 
 
-def load_agent(config: Config, seat: ConfiguredAgent) -> Runnable:
+def load_agent(config: Config, configured: ConfiguredAgent) -> Runnable:
     """Raises ConfigError."""
-    agent, folder = seat.agent, config.folder or config.made_in.absolute()
+    agent, folder = configured.agent, config.folder or config.made_in.absolute()
     where = config.where / "agents" / agent.name
     function, name, imported = _resolve(agent.uses, folder, where / "uses")
     if not (callable(function) or is_managed(function)):
@@ -61,7 +61,7 @@ def load_agent(config: Config, seat: ConfiguredAgent) -> Runnable:
     if agent.isolate:
         call = _isolated(agent, function, name, where / "isolate")
     elif is_managed(function):
-        call = functools.partial(call_entered, function, imported, seat.overruns)
+        call = functools.partial(call_entered, function, imported, configured.overruns)
     return Runnable(
         agent.name,
         agent.role,
@@ -69,27 +69,27 @@ def load_agent(config: Config, seat: ConfiguredAgent) -> Runnable:
         agent.settings,
         folder,
         agent.concurrency,
-        seat.redact,
+        configured.redact,
         _code_digest(function),
-        retry_seconds=seat.retry_delay_ms / 1000,
+        retry_seconds=configured.retry_delay_ms / 1000,
         call=call,
         version=agent.version or "",
         version_from_rules=config.version_from_rules,
         imported=imported,
-        overruns=seat.overruns,
+        overruns=configured.overruns,
     )
 
 
 def check_ready_made(config: Config) -> None:
     """Raises ConfigError. The user's own code is not loaded: it may be meant for other machines."""
-    for name, seat in config.agents.items():
-        if seat.runs_here and isinstance(uses := seat.agent.uses, str) and ":" not in uses:
+    for name, configured in config.agents.items():
+        if configured.runs_here and isinstance(uses := configured.agent.uses, str) and ":" not in uses:
             try:
                 _ready_made(uses, config.where / "agents" / name / "uses")
             except ConfigError as error:
                 log.warning(f"{error} It can't run here, so its settings were not checked.")
             else:
-                load_agent(config, seat)
+                load_agent(config, configured)
 
 
 def _check_level(agent: Agent, settings: type, where: Where) -> None:

@@ -27,9 +27,9 @@ if TYPE_CHECKING:
     from opentelemetry.trace import Link, Tracer
 
 _CASE = "case"
-_TOLD_MAX = 10_000
-# The spans sent lately, so that waiting for a case twice does not tell it twice.
-_told: OrderedDict[tuple[str, str], None] = OrderedDict()
+_SENT_MAX = 10_000
+# The spans sent lately, so that waiting for a case twice does not send them twice.
+_sent: OrderedDict[tuple[str, str], None] = OrderedDict()
 
 
 def traced(call: Awaitable[object], agent: Runnable, job: Job) -> Awaitable[object]:
@@ -47,7 +47,7 @@ async def emit_spans(file: CaseFile, client: Client) -> CaseFile:
     if decided:
         _send(tracer, file.id, "decision", times[decided.id], times[verdict.id], _outcome(verdict))
     else:
-        _tell_rounds(tracer, file, times)
+        _send_rounds(tracer, file, times)
     # Its span ends when the agents are first done with it, however long a person then takes.
     has_ended = any(each.body.outcome == "escalated" and each is not verdict for each in file.verdicts())
     if verdict.body.outcome != "revise" and not has_ended:
@@ -88,14 +88,14 @@ async def _in_span(tracer: "Tracer", call: Awaitable[object], agent: Runnable, j
         return value
 
 
-def _tell_rounds(tracer: "Tracer", file: CaseFile, times: dict[str, int]) -> None:
+def _send_rounds(tracer: "Tracer", file: CaseFile, times: dict[str, int]) -> None:
     began, tokens = times[file.id], 0
     steering = [each for round_ in file.rounds for each in round_.steering]
-    # A submitter's earlier rounds were told when it waited for them, and so was all before a person's answer.
+    # Already sent: the earlier rounds of a submitter, who waited for each, and all before a person's answer.
     first = len(file.rounds) if file.opening.brought else 1
-    is_told = bool(steering)
+    is_sent = bool(steering)
     if answers := [times[each.id] for each in file.triage.answers()]:
-        if first == 1 and not is_told:
+        if first == 1 and not is_sent:
             facts = {"round": 0, "tokens": _tokens(file.triage)}
             _send(tracer, file.id, _round_name(0), began, max(answers), facts)
         began = max(answers)
@@ -103,7 +103,7 @@ def _tell_rounds(tracer: "Tracer", file: CaseFile, times: dict[str, int]) -> Non
     for id_, record in file.records.items():
         body = record.body
         if record.kind == "decision":
-            began, is_told = times[id_], record is not steering[-1]
+            began, is_sent = times[id_], record is not steering[-1]
         elif isinstance(body, Answer) and body.round:
             tokens += body.usage.tokens
             began = max(began, times[id_]) if file.opening.brought and record.kind == "claim" else began
@@ -111,7 +111,7 @@ def _tell_rounds(tracer: "Tracer", file: CaseFile, times: dict[str, int]) -> Non
             name = _round_name(body.round)
             if retries := verdicts[body.round]:
                 name += ", sent back" if body.reason == "sent-back" else f", retry {retries}"
-            if body.round >= first and not is_told:
+            if body.round >= first and not is_sent:
                 counts = {"round": body.round, "tokens": tokens}
                 _send(tracer, file.id, name, began, times[id_], counts | _outcome(record))
             verdicts[body.round] += 1
@@ -138,11 +138,11 @@ def _send(
 ) -> None:
     from opentelemetry.context import Context
 
-    if (case, name) in _told:
+    if (case, name) in _sent:
         return
-    _told[case, name] = None
-    if len(_told) > _TOLD_MAX:
-        _told.popitem(last=False)
+    _sent[case, name] = None
+    if len(_sent) > _SENT_MAX:
+        _sent.popitem(last=False)
     parent = _under(tracer, case, _CASE)
     # The API has no way to choose an ID. A tracer without the SDK's hook still joins the right trace.
     if hasattr(tracer, "id_generator"):

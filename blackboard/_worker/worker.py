@@ -104,10 +104,10 @@ class Worker:
             self._draining = True
             try:
                 if self.jobs:  # they may be slow to stop, and the process may be killed meanwhile
-                    await self._tell(leaving=False)
+                    await self._report_stopping(leaving=False)
             finally:
                 await stop(*self.jobs.values())
-                await self._tell(leaving=True)
+                await self._report_stopping(leaving=True)
 
     def drain(self) -> None:
         """Take no more work, hand back what has not begun, and end once the rest is answered."""
@@ -119,7 +119,7 @@ class Worker:
         if not self.jobs:
             self._end(None)
 
-    async def _tell(self, *, leaving: bool) -> None:
+    async def _report_stopping(self, *, leaving: bool) -> None:
         with suppress(BlackboardError, TimeoutError):
             async with asyncio.timeout(1):
                 await self._client.caller.bus.call(self._poll(0, leaving=leaving))
@@ -408,8 +408,8 @@ class JobRunner:
         trust = self._client.trust
         await trust.refresh(reply.charter)
         lessons: list[Lesson] = []
-        for placed, index in reply.found:
-            record = trust.check(placed).record
+        for entry, index in reply.found:
+            record = trust.check(entry).record
             if isinstance(record.body, Claim) and record.key not in trust.membership.revoked:
                 lessons += (
                     Lesson(each.text, each.evidence) for each in record.body.lessons[index : index + 1]

@@ -5,8 +5,10 @@ import dataclasses
 import signal
 from contextlib import AsyncExitStack
 from random import Random
+from unittest.mock import patch
 
 import pytest
+from nats.aio.client import Client as NatsClient
 
 from blackboard._bus import messages as m
 from blackboard._bus import transfer
@@ -119,6 +121,33 @@ async def test_a_silent_server_gets_the_time_that_the_bytes_before_a_ping_need(n
     nats.process.send_signal(signal.SIGCONT)
     await pong
     await link.close()
+
+
+async def test_nats_py_still_has_the_private_parts_that_a_link_uses(nats):
+    attributes = {
+        "_ps",
+        "_pongs",
+        "_pending",
+        "_pending_data_size",
+        "_flush_queue",
+        "_status",
+        "_server_info",
+    }
+    assert attributes <= vars(NatsClient()).keys()
+    link = Link()
+    await link.connect(nats.url, allow_reconnect=False)
+    await link.subscribe("echo")
+    await link.publish("echo", b"x" * KIB)
+
+    await link.ping()
+
+    assert link._parser.received > KIB  # so the PING did not overtake the message
+    assert link.server_info["jetstream"]
+    with patch.object(link._transport, "drain", side_effect=ConnectionResetError):
+        await link.publish("echo", b"never flushed")
+        link._flusher_task.cancel()
+        await link.close()
+    assert link.client_id is None  # the last step of its clean-up
 
 
 async def test_a_window_admits_what_fits_in_order_and_follows_the_links_speed():

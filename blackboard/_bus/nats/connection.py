@@ -299,7 +299,7 @@ class Connection:
                 f"The NATS server at {server} has max_payload {client.max_payload}. Raise it to 1MB."
             )
         self._client, self._lost, self._trouble = client, lost, ""
-        self.server_info = client._server_info  # nats-py has no public view of the server's INFO
+        self.server_info = client.server_info
         self._server, self._silent, self.is_refused = server, {}, False
         self.generation += 1
 

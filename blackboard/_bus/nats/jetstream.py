@@ -55,11 +55,11 @@ class Streams:
             {"name": subjects.ledger_stream, "subjects": [subjects.ledger], "discard": "new"},
             {"name": subjects.blob_stream, "subjects": [f"{subjects.blobs}.>"], "max_msgs_per_subject": 1},
         ):
+            name = str(config["name"])
             try:
-                await self.info(str(config["name"]))
+                await self.info(name)
             except StreamMissingError:
                 try:
-                    name = str(config["name"])
                     await self._api(f"STREAM.CREATE.{name}", self._deleted.get(name) or common | config)
                 except _ApiError as error:
                     if error.code != _NAME_IN_USE:

@@ -4,12 +4,15 @@ A server answers a PING after all that was sent before it, and its PONG arrives 
 queued for us. So a late PONG means a dead link only if no backlog explains it. One on the way in can be
 seen: a message is half received, and grows. One on the way out can't, because the network's buffers have
 taken it, so it is allowed the time that its bytes need at the rate that earlier PINGs measured.
+
+nats-py has no public way to count the bytes that arrive, to send a PING in order, or to read the server's INFO.
+This is the only file that uses its private attributes, and tests/bus/test_slow_links.py fails if they change.
 """
 
 import asyncio
 import time
 from collections import deque
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nats.aio.client import PING_PROTO, Client
 from nats.protocol.parser import Parser
@@ -45,6 +48,10 @@ class Link(Client):
         self._bytes_since_ping = self._received = self._silent_seconds = 0
         self._bytes_per_second = float(BYTES_PER_SECOND_MIN)
         self._pong_at = self._backlog_at = 0.0
+
+    @property
+    def server_info(self) -> dict[str, Any]:
+        return self._server_info
 
     def note_sent(self, size: int) -> None:
         self._bytes_since_ping += size

@@ -161,8 +161,8 @@ class Replica:
         """Nothing can be taken out of the stream again, so all is checked before any of it is copied."""
         store, end = self._ledger.store, self._ledger.head
         membership = None
-        for placed in takewhile(lambda placed: placed.position < start, store.charters()):
-            membership = admit_signer(membership, open_envelope(placed.envelope))
+        for entry in takewhile(lambda entry: entry.position < start, store.charters()):
+            membership = admit_signer(membership, open_envelope(entry.envelope))
         head = store.head(membership, start)
         try:
             for block in store.blocks_from(start):
