@@ -326,13 +326,19 @@ def test_a_word_of_a_japanese_goal_is_found_and_back_restores_the_filter(page, s
 
 def test_an_erased_case_leaves_every_page(page, shared, visit):
     case = shared.run_sync("Secret", labels={**boards.URGENT, "customer": "secret"}, candidate={"a": ""}).case
-    shared.wait(shared.decide(case, approve=False, reason="No."))
+    waiting, declined = review(shared, "Still waiting"), review(shared, "Declined by another")
     assert "secret" in shared.visitor.get("/stats").words
-    visit(f"/cases/{case}")
+    for each in (waiting, declined, case):
+        visit(f"/cases/{each}")
+        page.get_by_label("Your reason").fill("Never sent.")
 
+    shared.wait(shared.decide(declined, approve=False, reason="No."))
     shared.wait(shared.erase(case, reason="Asked to."))
 
     expect(page.locator("h1")).to_have_text("The case was erased")
+    drafts = "cases => cases.map((each) => localStorage.getItem(`reason ${each}`))"
+    until(lambda: page.evaluate(drafts, [waiting, declined, case]) == ["Never sent.", None, None])
+    shared.wait(shared.decide(waiting, approve=False, reason="No."))
     expect(page.locator("main [role=alert]")).to_have_text(
         re.compile("erased by 'operator' on .*: Asked to.")
     )

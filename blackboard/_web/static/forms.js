@@ -1,12 +1,22 @@
 // What makes deciding safe and quick: a reason outlasts its page, a double click counts once, and keys reach everything.
 
-const draftOf = (element) => `reason ${element.dataset.case}`;
+const DRAFT = "reason ";
+const draftOf = (element) => DRAFT + element.dataset.case;
 
 function keepDrafts() {
   const decided = document.getElementById("decided");
   if (decided) localStorage.removeItem(draftOf(decided));
   for (const form of document.querySelectorAll("form[data-case]")) {
     form.elements.reason.value ||= localStorage.getItem(draftOf(form)) ?? "";
+  }
+}
+
+// Someone else may end a case, or erase it, and then what was typed about it must not stay in the browser.
+async function dropStaleDrafts() {
+  for (const key of Object.keys(localStorage).filter((each) => each.startsWith(DRAFT))) {
+    const response = await fetch(`/cases/${encodeURIComponent(key.slice(DRAFT.length))}`);
+    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    if (response.status === 410 || page.querySelector("#standing[data-ended]")) localStorage.removeItem(key);
   }
 }
 
@@ -50,3 +60,4 @@ addEventListener("keydown", (event) => {
 });
 
 keepDrafts();
+dropStaleDrafts().catch(() => {}); // the next page tries again
