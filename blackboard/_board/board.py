@@ -35,7 +35,7 @@ from blackboard._worker.calling import importing_main
 from .erasing import Erased
 from .session import Order, Session, case_filter
 
-_SUBMITTED_MAX = 20_000  # cases from `submit` whose callers' context variables are kept
+_SUBMITTED_MAX = 20_000  # how many callers' context variables are kept alive, for their cases' agents
 
 
 class Board:
@@ -333,12 +333,10 @@ class Board:
 
         It needs an operator's key. `reason` stays in the ledger. `archive` is a folder to write them to first.
         """
-        cases, folder = (
-            [case] if isinstance(case, str) else case,
-            None if archive is None else Path(archive).absolute(),
-        )
+        cases = [case] if isinstance(case, str) else list(case or ())
+        folder = None if archive is None else Path(archive).absolute()
         async with self._in_use() as session:
-            return await session.erase(list(cases or ()), reason, label, older_than, bool(dry_run), folder)
+            return await session.erase(cases, reason, label, older_than, bool(dry_run), folder)
 
     async def volunteer(self, case: str, verifier: str, finding: Finding, *, claim: str | None = None) -> str:
         """Publish evidence that nobody asked for on a case's open claim, and return its ID.

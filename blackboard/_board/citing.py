@@ -53,7 +53,7 @@ def whole_id(given: str, ids: Collection[str], what: str) -> str:
 def _check_holds(rebuttal: Rebuttal, file: CaseFile) -> None:
     """On the same candidate, a rebuttal that falls ends the case as `repeated`. A slip should not cost that."""
     if file.claim is None or any(each.objection == rebuttal.objection for each in file.claim.body.rebuts):
-        return  # a step that is repeated
+        return  # the same command is being run again
     last = file.round(file.claim.body.round).about(file.claim.id)
     if rebuttal.objection not in dict(last.objections_by_id()):
         raise UsageError(

@@ -3,8 +3,8 @@
 That one, the host, is whichever has the writer's lock. The others, its guests, reach it on a
 Unix socket. When the host ends, however it ends, they race for the lock, and send again what was not answered.
 
-A run applies its config, and a charter only moves forward. So a process whose config is older than the one
-applied last signs nothing. It reads the file again, and goes on if that is what was applied.
+A run applies its config, but must never undo a newer one. So a process whose config is older than the one that was
+applied last signs no charter. It reads the file again, and goes on if the file now holds what was applied.
 """
 
 import asyncio
@@ -28,12 +28,7 @@ from blackboard._bus.caller import LocalBus
 from blackboard._bus.client import Client, check_board_id
 from blackboard._bus.messages import Busy, Done, GetCosignatures, Poll, Reply, Request, Submit
 from blackboard._bus.unix import ADOPTED_AT_ONCE_MAX, Adopt, SocketBus
-from blackboard._config.charters import (
-    changes,
-    draft_charter,
-    enrol_referee,
-    sign_charter,
-)
+from blackboard._config.charters import changes, draft_charter, enrol_referee, sign_charter
 from blackboard._config.config import Config
 from blackboard._config.config_file import UP_URL_FILE, load_config
 from blackboard._config.keyring import Keyring, prepare_state_folder
@@ -68,7 +63,7 @@ LEDGER_FILE = "ledger.db"
 _APPLIED_FILE = "applied"
 _CRASHES_NOTE = "crashes"
 _CASE = payload_type("case")
-# So that readers, and the next host after a crash, have few cases to read.
+# Summaries of the open cases are saved, so that readers, and the next host after a crash, have few cases to read.
 _SUMMARIES_EVERY_SECONDS = 10
 _LOCK_POLL_SECONDS = 0.02
 _QUIET_SECONDS = 1.0
@@ -82,9 +77,9 @@ class Host:
     Each process has its own agents, with its own environment and code, so a case's work goes to the process
     that opened the case or last picked it up. A case that has no such owner waits.
 
-    The host's own death leaves nobody to count it. So work that is picked up again is charged a crash on
-    disk before it starts, and refunded if it ends well. Work that runs for the first time is not, so the
-    usual path pays no extra commit.
+    Work that keeps killing its process must not be tried for ever, but if the host dies, nobody is left to count
+    that. So work that is picked up again is charged a crash on disk before it starts, and refunded if it ends well.
+    Work that runs for the first time is not charged, so the usual path pays no extra commit.
     """
 
     @classmethod
@@ -487,7 +482,7 @@ class EmbeddedBackend:
                     raise
 
     def _check_not_closed(self) -> None:
-        # What a late call started, nobody would stop: it would hold the writer's lock for good.
+        # Nobody would stop a host that a late call started, and it would hold the writer's lock for good.
         if self._closed:
             raise UnreachableError("The board was closed while this call was under way.")
 
@@ -523,7 +518,7 @@ class EmbeddedBackend:
 
 
 def _load_agents(config: Config) -> list[Runnable]:
-    return [load_agent(config, seat) for seat in config.agents.values() if seat.runs_here]
+    return [load_agent(config, each) for each in config.agents.values() if each.runs_here]
 
 
 def note_applied(config: Config) -> None:
@@ -587,7 +582,7 @@ async def reconcile(
 
 
 def _terms(config: Config) -> object:
-    agents = {name: seat.agent for name, seat in config.agents.items()}
+    agents = {name: each.agent for name, each in config.agents.items()}
     return agents, config.policies, config.revoked, config.rules
 
 

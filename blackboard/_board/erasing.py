@@ -99,7 +99,7 @@ class Erasing(Steering):
             await self._end(case, reason)
         if archive and ended:
             await _check_witnessed(client)
-        names: dict[str, str] = {}  # of a file with each content
+        names: dict[str, str] = {}  # by digest, the name of a file with that content
         digests: dict[str, str] = {}  # of each case's records, which no longer change
         for case in chosen:
             with _unless_erased():

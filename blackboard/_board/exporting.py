@@ -38,7 +38,7 @@ async def export(client: Client, folder: Path) -> int:
                 try:
                     await _copy_blobs(client, checked, writer.blobs, manifests)
                 except LedgerError:
-                    # It stops here until the blob is mended, which must not keep an erased case in the folder.
+                    # The export can't go past a damaged blob, but later erasures must still reach the folder.
                     later = (each.block async for each in client.blocks(size))
                     writer.erase([block async for block in later if any(erasures_in(block))])
                     raise

@@ -1,4 +1,4 @@
-"""What faces keep in a board's folder, or look up there, without opening the board.
+"""What the CLI and the notifier keep in a board's folder, or look up there, without opening the board.
 
 A shell's completion waits for this file, so it does not import the referee.
 """

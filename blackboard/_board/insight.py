@@ -49,16 +49,16 @@ async def read_board(session: Session, take: Take) -> Subject:
     # Asking for a reader would found the board.
     if config.address or (config.state_folder and (config.state_folder / LEDGER_FILE).is_file()):
         async for checked in session.blocks():
-            for admitted in checked.records:
-                take(admitted)
+            for entry in checked.records:
+                take(entry)
             membership = checked.head.membership
     return Subject(membership, config)
 
 
 def read_export(folder: Path, trust: str | None, take: Take) -> Subject:
     def take_all(checked: Checked) -> None:
-        for admitted in checked.records:
-            take(admitted)
+        for entry in checked.records:
+            take(entry)
 
     return Subject(check_export(folder, trust, take_all).membership, None)
 
@@ -66,12 +66,12 @@ def read_export(folder: Path, trust: str | None, take: Take) -> Subject:
 def stats_of(read: Callable[[Take], Subject], case: str | None, costliest: int) -> tuple[Subject, Stats]:
     tally, prefix = Tally(costliest), None if case is None else case_prefix(case)
 
-    def take(admitted: CheckedEntry) -> None:
-        record = admitted.record
+    def take(entry: CheckedEntry) -> None:
+        record = entry.record
         if prefix and isinstance(record.body, Erasure) and record.body.case.startswith(prefix):
-            raise erased(record.body, admitted.time_ms)
+            raise erased(record.body, entry.time_ms)
         if prefix is None or record.kind == "charter" or (record.case or "").startswith(prefix):
-            tally.add(admitted)
+            tally.add(entry)
 
     subject, stats = read(take), tally.snapshot()
     if prefix and stats.total.cases != 1:
@@ -98,10 +98,10 @@ def audit_of(read: Callable[[Take], Subject], acknowledged: Collection[str] = ()
 
 def _terms(membership: Membership | None, config: Config | None) -> Terms:
     """Those that the next case would be judged by. An embedded board applies its config at each run."""
-    seats = config.agents if config else {}
-    traits = {name: _traits(seat) for name, seat in seats.items() if seat.runs_here}
-    if config and (membership is None or (config.address is None and (seats or config.policies))):
-        members = {name: seat.terms for name, seat in seats.items()}
+    agents = config.agents if config else {}
+    traits = {name: _traits(each) for name, each in agents.items() if each.runs_here}
+    if config and (membership is None or (config.address is None and (agents or config.policies))):
+        members = {name: each.terms for name, each in agents.items()}
         return Terms(members=members, policies=config.policies, traits=traits)
     assert membership is not None
     if config and _differs(config, membership.charter):
@@ -111,14 +111,14 @@ def _terms(membership: Membership | None, config: Config | None) -> Terms:
 
 def _differs(config: Config, charter: Charter) -> bool:
     members = {name: replace(member, keys=()) for name, member in charter.members.items()}
-    return any(members.get(name) != seat.terms for name, seat in config.agents.items()) or any(
+    return any(members.get(name) != each.terms for name, each in config.agents.items()) or any(
         charter.policies.get(name) != policy for name, policy in config.policies.items()
     )
 
 
-def _traits(seat: ConfiguredAgent) -> Traits:
+def _traits(configured: ConfiguredAgent) -> Traits:
     """No agent's code is loaded, so its settings are unchecked and may be of any type."""
-    uses, settings = seat.agent.uses, seat.agent.settings
+    uses, settings = configured.agent.uses, configured.agent.settings
     context = {name: _texts(settings.get(name)) for name in _CONTEXT_SETTINGS}
     if uses != "llm":
         return Traits(configured=True, context=context, labels=() if uses in _GIVE_NO_LABELS else None)

@@ -93,10 +93,10 @@ class Reading:
                 raise UsageError(
                     f"The board never had a member {unknown[0]!r:.100}. {suggest(unknown[0], names)}"
                 )
-        async for admitted in history(client, start, follow, case_id):
-            record = admitted.record
+        async for entry in history(client, start, follow, case_id):
+            record = entry.record
             if (not kinds or record.kind in kinds) and (not agents or record.body.author in agents):
-                yield entry_of(admitted)
+                yield entry_of(entry)
 
     async def cases(self, limit: int | None, outcome: str | None, only_open: bool) -> AsyncIterator[CaseRow]:
         """Rows of the referee's index, newest first. They are not signed; `case` checks what it shows."""

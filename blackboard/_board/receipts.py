@@ -78,7 +78,7 @@ async def receipt_of(client: Client, file: CaseFile) -> str:
     else:
         raise LedgerError(f"The board no longer sends the verdict of case {file.id}.")
     at = records[-1].position
-    charters = [placed for placed in client.trust.charters if placed.position < at]
+    charters = [entry for entry in client.trust.charters if entry.position < at]
     checkpoint, of_case, starts = await _prove(client, at, records)
     _, others, _ = await _prove(client, at, [*charters, *starts])
     receipt = Receipt(
@@ -228,11 +228,11 @@ async def _prove(
 ) -> tuple[str, list[Proven], list[UncheckedEntry]]:
     checkpoint, proven, starts = "", list[Proven](), dict[int, UncheckedEntry]()
     for some in groups(records, m.PROOFS_MAX):
-        reply = await client.caller.ask(m.Prove(at, tuple(placed.position for placed in some)), m.Proofs)
+        reply = await client.caller.ask(m.Prove(at, tuple(entry.position for entry in some)), m.Proofs)
         proven += [
-            Proven(p.time_ms, p.envelope, p.position, proof)
-            for p, proof in zip(some, reply.proofs, strict=False)
+            Proven(entry.time_ms, entry.envelope, entry.position, proof)
+            for entry, proof in zip(some, reply.proofs, strict=False)
         ]
-        starts |= {placed.position: placed for placed in reply.starts}
+        starts |= {entry.position: entry for entry in reply.starts}
         checkpoint = reply.checkpoint
     return checkpoint, proven, list(starts.values())

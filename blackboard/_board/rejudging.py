@@ -13,7 +13,7 @@ from blackboard._replay.what_if import Terms, WhatIf, what_if
 def rejudge(histories: Iterable[History], other: Config | PolicyFile, replayer: Replayer) -> WhatIf:
     """`histories` come from `replayer`, which has read the whole log once they end."""
     if isinstance(other, Config):
-        members = {name: seat.terms for name, seat in other.agents.items()}
+        members = {name: each.terms for name, each in other.agents.items()}
         return what_if(histories, lambda _: Terms(members, other.policies, other.rules or 1))
     fitted: dict[tuple[str | None, str], Policy | str] = {}
 

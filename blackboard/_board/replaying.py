@@ -24,7 +24,7 @@ from blackboard._files.trees import StrPath
 from blackboard._ledger.block import CheckedEntry, Checkpoint, origin_of
 from blackboard._records import limits
 from blackboard._records.bodies import Erasure, Evidence
-from blackboard._records.charter import Member
+from blackboard._records.charter import Member, with_needs
 from blackboard._records.envelope import Record, blobs_named
 from blackboard._records.errors import UsageError
 from blackboard._records.files import blobs_of
@@ -39,8 +39,8 @@ from blackboard._worker.convert import Terms, output_of, unassigned, work_for
 from blackboard._worker.lifespan import kept_open
 from blackboard._worker.loading import load_agent
 
+from .reading import case_prefix
 from .rejudging import rejudge
-from .session import case_prefix
 
 _EXCERPT_BYTES = 2048
 
@@ -84,22 +84,19 @@ class Rerunner:
         self._config = config
         self._source = source
         self._manifests = Manifests()
-        seats = [seat for seat in config.agents.values() if seat.runs_here and seat.agent.role == "verifier"]
-        if not seats:
+        verifiers = [
+            each for each in config.agents.values() if each.runs_here and each.agent.role == "verifier"
+        ]
+        if not verifiers:
             raise config.where.error("it has no verifier with `uses`, so there is nothing to run again.")
-        self._agents = [load_agent(config, seat) for seat in seats]
+        self._agents = [load_agent(config, each) for each in verifiers]
         policies = config.policies.values()
-        self._terms = {name: seat.terms for name, seat in config.agents.items()}
-        listed = self._with_needs(
+        self._terms = {name: each.terms for name, each in config.agents.items()}
+        named = (
             name for p in policies for name in (*p.triage, *p.require, *p.consult, *p.on_request, *p.tools)
         )
+        listed = with_needs(named, self._terms)
         self._unlisted = [agent.name for agent in self._agents if agent.name not in listed]
-
-    def _with_needs(self, checks: Iterable[str]) -> list[str]:
-        names = list(dict.fromkeys(checks))
-        for name in names:  # the list grows as it is read
-            names += (need for need in self._terms[name].needs if need not in names)
-        return names
 
     async def run(self, histories: Iterable[History]) -> list[Rerun]:
         async with AsyncExitStack() as stack:
@@ -125,7 +122,9 @@ class Rerunner:
         """For each round, the verifiers that answered in it, and those that the config would add."""
         whole, ids = history.file(), [record.id for record in history.records]
         policy = self._config.policies.get(whole.opening.policy)
-        named = self._with_needs([*(policy.require + policy.consult if policy else ()), *self._unlisted])
+        named = with_needs(
+            [*(policy.require + policy.consult if policy else ()), *self._unlisted], self._terms
+        )
         for round_ in (whole.triage, *(sample for each in whole.rounds for sample in each.samples())):
             if round_.number and not _was_checked(whole, round_):
                 continue
@@ -344,9 +343,10 @@ def replay_with_history(
 ) -> tuple[Replay, History | None]:
     """`replay`, and the history of `case` if one is named.
 
-    Or else `on_case` gets each case's history, or its erasure. A later fault voids what it got.
+    With no `case` or `what_if`, `on_case` gets each case's history, or its erasure, as the log is read. If this
+    then raises, discard what `on_case` got.
     """
-    # Before any agent's code runs, which may change the current folder.
+    # Paths are made absolute before any agent's code runs, since it may change the current folder.
     here = Path() if rerun is None else Path.cwd()
     folder, kept = here / export, None if checkpoint is None else here / checkpoint
     other = None if what_if is None else load_policy_file(_existing(what_if)) or _config(what_if)

@@ -69,7 +69,7 @@ class Session(Submitting, Erasing, Answering):
         self._is_export = export is not None
         self.blobs_absent = export.blobs_absent if export else 0  # known only once a log is replayed
         self._cleared = {}
-        self._surveyed: Store | None = None
+        self._status_store: Store | None = None
         self._status: Status | None = None
         if export:
             self.backend = export
@@ -95,8 +95,8 @@ class Session(Submitting, Erasing, Answering):
         await self.close()
 
     async def close(self) -> None:
-        if self._surveyed:
-            self._surveyed.close()  # which ends a survey's thread, at its next read
+        if self._status_store:
+            self._status_store.close()  # which ends the thread of `status_in_thread`, at its next read
         await self.backend.close()
 
     async def connect(self) -> Membership:
@@ -136,15 +136,15 @@ class Session(Submitting, Erasing, Answering):
         idle = (agent.name for agent in status.agents if agent.queued and not agent.workers)
         return [name for name in idle if self.config.address and name not in self.config.external]
 
-    async def survey(self) -> Status:
-        """`status`, for a server. A ledger on disk takes a check of every open case, so a thread does that."""
-        if self._surveyed is None and self._ledger and not self.config.address:
+    async def status_in_thread(self) -> Status:
+        """`status`, without blocking the loop: for a ledger on disk, every open case has to be checked."""
+        if self._status_store is None and self._ledger and not self.config.address:
             # A connection of its own: the thread's long snapshot would hold the other reads in the past.
-            self._surveyed = Store.for_reading(self._ledger)
-        if self._surveyed is None:
+            self._status_store = Store.for_reading(self._ledger)
+        if self._status_store is None:
             return await self.status()
-        if self._status is None or self._status.size != self._surveyed.size():
-            self._status = await asyncio.to_thread(ReadOnlyServer(self._surveyed).status)
+        if self._status is None or self._status.size != self._status_store.size():
+            self._status = await asyncio.to_thread(ReadOnlyServer(self._status_store).status)
         return self._status
 
     def check_settings(self) -> None:

@@ -1,7 +1,7 @@
 """The part of a session that takes an order to its result: it opens or continues a case, and waits for it.
 
-What is checked before a record is sent is checked to give a better error than the referee could, or to refuse a
-case that would wait for ever.
+The referee checks every record itself. The checks here only give a better error than it could, or refuse a case
+that would wait for ever.
 """
 
 import asyncio
@@ -34,7 +34,7 @@ from blackboard._config.keyring import revoked_key
 from blackboard._files.blobs import Blob, BlobsAtHand, read_blob
 from blackboard._files.trees import reads_disk
 from blackboard._records import bodies, limits
-from blackboard._records.charter import Policy
+from blackboard._records.charter import Policy, with_needs
 from blackboard._records.envelope import Record, SigningKey, blobs_named, seal
 from blackboard._records.errors import LedgerError, RefusedError, UsageError, key_conflict, suggest
 from blackboard._records.fields import ERASED, BlobRef, Label
@@ -50,7 +50,7 @@ from .keys import check_options, while_first_candidate_stood, with_options
 from .orders import Order, Trees, check_placed, read_trees
 from .reading import Awaited, Reading, check_open
 
-OnNews = Callable[[CaseFile, Sequence[Awaited]], None]
+OnUpdate = Callable[[CaseFile, Sequence[Awaited]], None]
 
 # A Result outlives its board, so it holds the attachments themselves.
 _RESULT_ATTACHMENT_BYTES_MAX = 64 * limits.MIB
@@ -61,7 +61,8 @@ _NOT_IN_RESULT = OutOfReach(
 
 
 class Submitting(Reading):
-    _cleared: dict[tuple[str, bool], tuple[Membership, Config]]  # by policy, and whether it generates
+    # What `_check_can_be_judged` last passed, by the policy's name and whether a generator is needed.
+    _cleared: dict[tuple[str, bool], tuple[Membership, Config]]
     _submitter: tuple[Membership, str, SigningKey] | None = None
 
     async def submit(self, order: Order, trees: Trees | None = None) -> str:
@@ -92,14 +93,16 @@ class Submitting(Reading):
                 trees = read_trees(order, self.backend.config)
         return await (self._open(order, trees) if order.case is None else self._continue(order, trees))
 
-    async def settle(self, case: str, on_news: OnNews | None = None, order: Order | None = None) -> CaseFile:
+    async def settle(
+        self, case: str, on_update: OnUpdate | None = None, order: Order | None = None
+    ) -> CaseFile:
         """Wait until a case has ended, or waits for a person or for its submitter's next candidate.
 
         An `order` that is repeated by its key gets the verdict on its own candidate, and never on a later one.
         """
         client = await self.backend.reader()
         file = await emit_spans(
-            await client.settled(case, on_news and self._naming_external(on_news)), client
+            await client.settled(case, on_update and self._naming_external(on_update)), client
         )
         if order and order.key is not None and file.opening.brought:
             file = while_first_candidate_stood(file)
@@ -294,13 +297,10 @@ class Submitting(Reading):
         voided = file.claim.body.attempt if file.claim and file.claim.body.round == number else 0
         fields: dict[str, Any] = {"board": opening.board, "author": opening.author, "commits": trees.commits}
         if words := order.words:
-            job, redact = (
-                unassigned(file.id, number, None),
-                self.backend.config.redactions.get(opening.author, ()),
-            )
-            fields |= Composer(opening.board, opening.author, job, redact, case=file, rules=file.rules).said(
-                words
-            )
+            job = unassigned(file.id, number, None)
+            redact = self.backend.config.redactions.get(opening.author, ())
+            composer = Composer(opening.board, opening.author, job, redact, case=file, rules=file.rules)
+            fields |= composer.said(words)
         return bodies.Claim(**fields, case=file.id, round=number, attempt=voided + 1, files=files)
 
     def _same_again(self, file: CaseFile, order: Order, trees: Trees) -> bodies.Claim:
@@ -340,9 +340,7 @@ class Submitting(Reading):
         generator = [policy.generator] if generates and policy.generator else []
         members = membership.charter.members
         verifiers = [*policy.triage, *policy.require, *policy.consult, *policy.on_request, *policy.tools]
-        for verifier in verifiers:  # the list grows as it is read
-            verifiers += (need for need in members[verifier].needs if need not in verifiers)
-        for agent in (*generator, *verifiers, *policy.critics):
+        for agent in (*generator, *with_needs(verifiers, members), *policy.critics):
             if agent not in config.agents:
                 raise config.where.error(
                     f"the policy {name!r} needs the agent {agent!r}, which a newer config added. Make a new Board."
@@ -362,10 +360,10 @@ class Submitting(Reading):
         # A change to the gate itself may be what is checked out, so its config is not applied nor its code loaded.
         return self.backend.writer(to_run=not trees.edits_own_gate, to_work=not order.detach)
 
-    def _naming_external(self, on_news: OnNews) -> OnNews:
+    def _naming_external(self, on_update: OnUpdate) -> OnUpdate:
         """To the referee, an external check is one with no worker."""
         external = self.backend.config.external
-        return lambda file, awaited: on_news(
+        return lambda file, awaited: on_update(
             file, [Waiting(who.agent, "external") if who.agent in external else who for who in awaited]
         )
 
@@ -414,11 +412,11 @@ def _warn_of_absent_subscribers(
     config: Config, membership: Membership, policy: Policy, labels: Iterable[Label]
 ) -> None:
     for name in () if config.address else membership.subscribers:
-        seat, wanted = config.agents.get(name), membership.charter.members[name].subscribe
+        configured, wanted = config.agents.get(name), membership.charter.members[name].subscribe
         # Triage may yet add the labels that it wants.
         if (
-            seat
-            and seat.agent.uses is None
+            configured
+            and configured.agent.uses is None
             and (not wanted or policy.triage or matching_labels(labels, wanted))
         ):
             if membership.charter.members[name].required:

@@ -1,7 +1,5 @@
 """The template `code`, filled in for one repository."""
 
-import json
-import os
 import re
 import shlex
 from collections import Counter
@@ -10,6 +8,7 @@ from pathlib import Path
 from string import Template
 
 from .detect import Check, Repository, find_checks
+from .toml_text import toml_pairs, toml_value
 
 _CHECKS_MAX = 31  # with `diff`, as many as a policy can require
 _EXAMPLE = """\
@@ -43,7 +42,9 @@ class CodeTemplate:
         agents = [_stanza(name, check, failing.get(name, ())) for name, check in self.checks.items()]
         # `diff` runs nothing, so alone it must not verify a change.
         policy = (
-            f"require = {_toml([*self.checks, 'diff'])}" if agents else 'require = []\nconsult = ["diff"]'
+            f"require = {toml_value([*self.checks, 'diff'])}"
+            if agents
+            else 'require = []\nconsult = ["diff"]'
         )
         return Template(text).substitute(
             base=self.repository.base_branch,
@@ -102,21 +103,10 @@ def _stanza(name: str, check: Check, failing: Sequence[str]) -> str:
         **({"cwd": str(check.folder)} if check.folder.parts else {}),
         "compare": True,
     }
-    lines = [f"[agents.{name}]", *_pairs(terms), "", f"[agents.{name}.with]", *_pairs(settings)]
+    lines = [f"[agents.{name}]", *toml_pairs(terms), "", f"[agents.{name}.with]", *toml_pairs(settings)]
     if failing:
         lines += [
             "# These fail on the base, so every change fails until it mends them. To excuse them, uncomment:"
         ]
-        lines += ["# known_failures = [", *(f"#     {_toml(test)}," for test in failing), "# ]"]
+        lines += ["# known_failures = [", *(f"#     {toml_value(test)}," for test in failing), "# ]"]
     return "\n".join(lines)
-
-
-def _pairs(table: Mapping[str, object]) -> list[str]:
-    return [f"{key} = {_toml(value)}" for key, value in table.items()]
-
-
-def _toml(value: object) -> str:
-    if isinstance(value, Mapping):
-        return f"{{ {', '.join(_pairs(value))} }}"
-    text = json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
-    return os.fsencode(text).decode(errors="replace")

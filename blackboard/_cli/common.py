@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TextIO, TypeVar
 
 import click
 
-from blackboard._records.errors import UsageError
+from blackboard._records.errors import UsageError, suggest
 
 if TYPE_CHECKING:
     import asyncio
@@ -50,6 +50,9 @@ policy_option = click.option(
 trust_option = click.option("--trust", metavar="BOARD_ID", help="The board that this must be the log of.")
 path_type = _Path(path_type=Path)
 folder_type = _Path(path_type=Path, file_okay=False)
+repo_option = click.option(
+    "--repo", type=path_type, metavar="DIR", help="[default: the board's, or the current one]"
+)
 
 
 def export_options(command: Callable[..., T]) -> Callable[..., T]:
@@ -63,10 +66,15 @@ def git_options(command: Callable[..., T]) -> Callable[..., T]:
     git = click.option(
         "--git", metavar="BASE..HEAD", help="A change in git. BASE alone means the working tree."
     )
-    repo = click.option(
-        "--repo", type=path_type, metavar="DIR", help="[default: the board's, or the current one]"
-    )
-    return git(repo(command))
+    return git(repo_option(command))
+
+
+def chosen_policy(config: Config, name: str | None) -> str:
+    """The policy that --policy means. Raises UsageError if the config lacks it."""
+    chosen = name or config.default_policy
+    if chosen not in config.policies:
+        raise UsageError(f"--policy: there is no policy {chosen!r}. {suggest(chosen, config.policies)}")
+    return chosen
 
 
 class Options(NamedTuple):

@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from blackboard._board.erasing import Erased
     from blackboard._board.session import Session
 
-_NAMED_MAX = 5
-
 
 @click.command()
 @click.argument("cases", metavar="[CASE]...", nargs=-1)
@@ -81,21 +79,18 @@ def _planned(erased: Erased, goals: list[str]) -> Iterator[Line]:
 
 
 def _done(erased: Erased, archive: Path | None) -> Iterator[Line]:
-    yield [f"Erased {plural(len(erased.cases), 'case')}: {_some([short(case) for case in erased.cases])}."]
+    from blackboard._files.trees import some_of
+
+    yield [f"Erased {plural(len(erased.cases), 'case')}: {some_of([short(case) for case in erased.cases])}."]
     if erased.ended:
-        yield [f"Declined first, as still open: {_some([short(case) for case in erased.ended])}."]
+        yield [f"Declined first, as still open: {some_of([short(case) for case in erased.ended])}."]
     if archive:
         yield [f"Their receipts and files are in {archive}."]
     for case, names in erased.kept.items():
-        yield [(f"Kept, because case {short(case)} holds the same content: {_some(names)}.", "yellow")]
+        yield [(f"Kept, because case {short(case)} holds the same content: {some_of(names)}.", "yellow")]
     yield [
         dim("Export again to every folder that you exported to. Other copies are out of the board's reach.")
     ]
-
-
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMED_MAX:,} more" if len(names) > _NAMED_MAX else ""
-    return ", ".join(one_line(name, 100) for name in names[:_NAMED_MAX]) + more
 
 
 COMMANDS = (erase,)

@@ -7,18 +7,15 @@ from pathlib import Path
 import click
 
 from blackboard._hooks.hosts import GIT, HOSTS, TIMEOUT_SECONDS, Answer, Event, read_event
-from blackboard._records.errors import BlackboardError, UsageError, suggest
+from blackboard._records.errors import BlackboardError
 
-from .common import Options, path_type, policy_option, print_json, reserve_stdout
+from .common import Options, chosen_policy, policy_option, print_json, repo_option, reserve_stdout
 from .terminal import printable, say
 
 # Of the host's time-out, the part that the checks may take. The rest is for reading the change, and answering.
 _SHARE_OF_TIMEOUT = 0.9
 
 _host_argument = click.argument("host", type=click.Choice([*HOSTS, GIT]), metavar="HOST")
-_repo_option = click.option(
-    "--repo", type=path_type, metavar="DIR", help="[default: the board's, or the current one]"
-)
 _timeout_option = click.option(
     "--timeout",
     type=click.IntRange(1, 86_400),
@@ -39,7 +36,7 @@ def hook() -> None:
 
 @hook.command()
 @_host_argument
-@_repo_option
+@repo_option
 @policy_option
 @_timeout_option
 @click.option(
@@ -57,9 +54,8 @@ def install(
     options.show_logs("warning")
     config = options.config()
     assert config.folder is not None
-    chosen = policy or (next(iter(config.policies)) if len(config.policies) == 1 else "default")
-    if chosen not in config.policies and not config.address:
-        raise UsageError(f"--policy: there is no policy {chosen!r}. {suggest(chosen, config.policies)}")
+    if not config.address:
+        chosen_policy(config, policy)
     top = repository_for(repo, config.folder)
     board = config.folder.relative_to(top) if config.folder.is_relative_to(top) else config.folder
     words = [
@@ -79,7 +75,7 @@ def install(
 
 @hook.command()
 @_host_argument
-@_repo_option
+@repo_option
 @click.pass_obj
 def uninstall(options: Options, host: str, repo: Path | None) -> None:
     """Take the hook out of this repository's settings for HOST."""

@@ -123,7 +123,7 @@ def _reader(
 
 
 _BAR_WIDTH = 20
-# `escalated` is kept for the cases that ever were.
+# The column `escalated` counts every case that ever was, so those that still are get another heading.
 _STANDING_WORDS = {"escalated": "waiting"}
 
 

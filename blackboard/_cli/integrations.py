@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING
 import click
 
 from blackboard._records import limits
-from blackboard._records.errors import UsageError, suggest
+from blackboard._records.errors import UsageError
 
-from .common import Options, on_signal, path_type, policy_option, print_json
+from .common import Options, chosen_policy, on_signal, path_type, policy_option, print_json
 
 if TYPE_CHECKING:
     from blackboard._board.session import Session
@@ -92,12 +92,7 @@ def mcp(options: Options, root: Path | None, policy: str | None) -> None:
         assert config.folder is not None
         chosen = policy
         if not config.address:  # a fleet may be down just now, and has policies that this config does not
-            if chosen is None and len(config.policies) == 1:
-                [chosen] = config.policies
-            if (chosen := chosen or "default") not in config.policies:
-                raise UsageError(
-                    f"--policy: there is no policy {chosen!r}. {suggest(chosen, config.policies)}"
-                )
+            chosen = chosen_policy(config, policy)
             # A new board is made now, from the config that a person started it with.
             await session.connect()
         server = server_for(Gate(session, root or config.folder, chosen))

@@ -12,7 +12,7 @@ _OWN_ATTRIBUTES = frozenset([*vars(logging.makeLogRecord({})), "message", "ascti
 
 
 class _Handler(logging.Handler):
-    """It calls structlog's processors itself: through ProcessorFormatter, logs took a fifth of a worker's time."""
+    """It calls structlog's processors itself, since ProcessorFormatter would take a fifth of a worker's time."""
 
     def __init__(self, as_json: bool) -> None:
         super().__init__()

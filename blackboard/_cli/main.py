@@ -31,14 +31,7 @@ from .terminal import printable
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.option(
-    "-C",
-    "folder",
-    type=folder_type,
-    default=".",
-    metavar="DIR",
-    help="The board's folder.",
-)
+@click.option("-C", "folder", type=folder_type, default=".", metavar="DIR", help="The board's folder.")
 @click.option("-v", "--verbose", is_flag=True, help="Log every record.")
 @click.version_option(package_name="blackboard-bus", prog_name="blackboard")
 @click.pass_context

@@ -1,6 +1,5 @@
 """The template `migration`, fitted to a repository's migrations. They are found by reading it; none is run."""
 
-import json
 import os
 import re
 import shlex
@@ -15,6 +14,8 @@ from typing import Any, Self
 from blackboard._cases.wording import plural
 from blackboard._files.git import repository_for
 from blackboard._records.errors import UsageError
+
+from .toml_text import toml_pairs, toml_value
 
 _CONFIG = """\
 # Gates a change's migrations: blackboard run GOAL --git BASE..HEAD
@@ -98,8 +99,8 @@ class MigrationTemplate:
 
     @property
     def config(self) -> str:
-        lines = [f"{key} = {_toml(value)}" for key, value in self.settings.items()]
-        when, in_sql = _toml(self.when), "files" in self.settings
+        lines = toml_pairs(self.settings)
+        when, in_sql = toml_value(self.when), "files" in self.settings
         return _CONFIG.format(
             when=when,
             settings="\n".join([*lines, *filter(None, [_HINTS.get(self.kind)])]),
@@ -203,7 +204,3 @@ def _venv(top: Path, folder: Path) -> dict[str, str]:
 
 def _escaped(path: str) -> str:
     return re.sub(r"[][*?\\]", r"\\\g<0>", path)
-
-
-def _toml(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)

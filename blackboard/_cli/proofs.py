@@ -86,7 +86,7 @@ def replay(
 
     demand = demand_of(witnesses or None, quorum)
     stdout = reserve_stdout() if rerun else sys.stdout
-    with _faults_as_json(as_json, stdout, placed=True), _progress_bar(folder / LEDGER) as advance:
+    with _faults_as_json(as_json, stdout, with_position=True), _progress_bar(folder / LEDGER) as advance:
         found, history = replay_with_history(
             folder,
             trust,
@@ -203,7 +203,7 @@ def tables(
     from blackboard._replay.quorum import demand_of
 
     demand = demand_of(witnesses or None, quorum)
-    with _faults_as_json(as_json, sys.stdout, placed=True), _progress_bar(export / LEDGER) as advance:
+    with _faults_as_json(as_json, sys.stdout, with_position=True), _progress_bar(export / LEDGER) as advance:
         found = write_tables(export, out, trust, checkpoint, demand, eval_set, advance)
     if as_json:
         print_json({"ok": True, **dataclasses.asdict(found)})
@@ -214,12 +214,14 @@ def tables(
 
 
 @contextmanager
-def _faults_as_json(as_json: bool, stdout: TextIO, *, placed: bool = False) -> Iterator[None]:
+def _faults_as_json(as_json: bool, stdout: TextIO, *, with_position: bool = False) -> Iterator[None]:
     try:
         yield
     except LedgerError as fault:
         if as_json:
-            place = {key: getattr(fault, key, None) for key in ("block", "position", "reason") if placed}
+            place = {
+                key: getattr(fault, key, None) for key in ("block", "position", "reason") if with_position
+            }
             print_json({"ok": False, "fault": str(fault), **place}, stdout)
         raise
 

@@ -409,18 +409,18 @@ class Progress:
             self._spinner.stop()
 
     def update(self, file: CaseFile, awaited: Sequence[Awaited]) -> None:
-        news = {record: line for record, line in _events(file) if record not in self._shown}
-        self._shown.update(news)
+        updates = {record: line for record, line in _events(file) if record not in self._shown}
+        self._shown.update(updates)
         waiting = waiting_for((who.agent, who.state) for who in awaited)
         if self._spinner:
             from rich.text import Text
 
             # The summary repeats the events, so on a terminal they are shown only while the case runs.
-            self._recent = [*self._recent, *news.values()][-_RECENT_MAX:]
+            self._recent = [*self._recent, *updates.values()][-_RECENT_MAX:]
             self._spinner.update(Text("\n".join(map(printable, [f"waiting for {waiting}", *self._recent]))))
             return
-        say(*news.values(), stream=self._stream)
-        if waiting != self._waiting or news:
+        say(*updates.values(), stream=self._stream)
+        if waiting != self._waiting or updates:
             self._waiting, self._since, self._said = waiting, time.monotonic(), False
         elif waiting and not self._said and time.monotonic() - self._since >= _NOTABLE_SECONDS:
             self._said = True

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 import shlex
 import shutil
@@ -17,6 +16,7 @@ from blackboard._records.errors import ConfigError, UsageError, suggest
 
 from .common import Options, json_option, print_json
 from .terminal import say
+from .toml_text import toml_key, toml_value
 
 if TYPE_CHECKING:
     from blackboard._board.session import Session
@@ -227,36 +227,28 @@ def _print_stanza(
 
     public_key = " nats:".join([found.public, *listed(name, found).logins])
     if name in ("root", "referee"):
-        stanza = f"# Under [board]:\n{name}_keys = [{_toml(public_key)}]"
+        stanza = f"# Under [board]:\n{name}_keys = [{toml_value(public_key)}]"
     else:
-        seat: ConfiguredAgent | None = None
+        configured: ConfiguredAgent | None = None
         with suppress(ConfigError):  # a new member's folder need not have a config yet
-            seat = load_config(options.folder, connect=False).agents.get(name)
+            configured = load_config(options.folder, connect=False).agents.get(name)
         role = role or (
-            seat.agent.role if seat else name if name in ("submitter", "operator") else "verifier"
+            configured.agent.role if configured else name if name in ("submitter", "operator") else "verifier"
         )
-        lines = [f"[agents.{_toml(name, is_key=True)}]", f"role = {_toml(role)}"]
+        lines = [f"[agents.{toml_key(name)}]", f"role = {toml_value(role)}"]
         if role == "verifier":
             # A key file holds no tier, and a guess for one that was made earlier could promote an opinion.
-            tier = tier or (seat and seat.agent.tier) or default_tier
+            tier = tier or (configured and configured.agent.tier) or default_tier
             lines.append(
-                f"tier = {_toml(tier)}" if tier else "# Add its tier: test, static, data or opinion."
+                f"tier = {toml_value(tier)}" if tier else "# Add its tier: test, static, data or opinion."
             )
-        if seat and (wanted := seat.terms.subscribe) is not None:
-            pairs = ", ".join(
-                f"{_toml(label, is_key=True)} = {_toml(values)}" for label, values in wanted.items()
-            )
-            lines.append(f"subscribe = {{ {pairs} }}" if wanted else "subscribe = true")
-        stanza = "\n".join([*lines, f"public_key = {_toml(public_key)}"])
+        if configured and (wanted := configured.terms.subscribe) is not None:
+            lines.append(f"subscribe = {toml_value(wanted or True)}")
+        stanza = "\n".join([*lines, f"public_key = {toml_value(public_key)}"])
     if as_json:
         print_json({"name": name, "public_key": public_key, "stanza": f"{stanza}\n"})
     else:
         say("", *stanza.split("\n"))
-
-
-def _toml(value: object, *, is_key: bool = False) -> str:
-    bare = is_key and isinstance(value, str) and re.fullmatch(r"[A-Za-z0-9_-]+", value)
-    return str(value) if bare else json.dumps(value, ensure_ascii=False)
 
 
 COMMANDS = (init, key, apply)

@@ -132,6 +132,10 @@ class Config:
         """Under older rules than these, agents' versions are left off: a fleet may have members that refuse them."""
         return 2 if self.address else 1
 
+    @property
+    def default_policy(self) -> str:
+        return next(iter(self.policies)) if len(self.policies) == 1 else "default"
+
     def agent_files(self) -> list[Path]:
         folder = self.folder or self.made_in
         return [(folder / path).resolve() for each in self.agents.values() for path in each.code_paths]

@@ -59,7 +59,10 @@ async def run_referee(standby: StandbyReferee, listen: str | None) -> None:
 async def standby_for(
     config: Config, address: Address, home: str | None = None
 ) -> AsyncIterator[StandbyReferee]:
-    """A referee that is connected and holds its replica, but has not begun. `home` names the server in the seal."""
+    """A referee that is connected and holds its replica, but has not begun.
+
+    The ledger gets a note of where it has moved to: `home`, or else the address.
+    """
     assert config.state_folder is not None
     keyring = Keyring(config.state_folder)
     key = keyring.from_environment or keyring.ensure(REFEREE)
@@ -72,11 +75,11 @@ async def standby_for(
         store = await _claim_replica(config.state_folder, stack)
         moving, charter_at = store.size() > 0 and not store.note(MOVED_NOTE), store.latest_charter()
 
-        def seal() -> None:
+        def mark_moved() -> None:
             store.set_note(MOVED_NOTE, home or str(address))
 
         if not store.size():
-            seal()
+            mark_moved()
 
         def opening_charter(membership: Membership | None, stream_is_empty: bool) -> Record[Charter] | None:
             if membership:
@@ -97,7 +100,7 @@ async def standby_for(
             keyring.find,
             config.limits,
             opening_charter,
-            seal,
+            mark_moved,
             config.witnesses,
         )
 
@@ -123,8 +126,8 @@ async def _claim_replica(folder: Path, stack: AsyncExitStack) -> Store:
 async def _warn_of_server_checks(standby: StandbyReferee) -> None:
     while not (standby.referee or standby.standing_by):
         await asyncio.sleep(_POLL_SECONDS)
-    for weakness in await server_checks(standby.streams):
-        log.warning(weakness)
+    for warning in await server_checks(standby.streams):
+        log.warning(warning)
     await asyncio.Future()
 
 

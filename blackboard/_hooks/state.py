@@ -29,10 +29,10 @@ _KEPT_SECONDS = 90 * 24 * 3600
 
 
 class Gate(msgspec.Struct):
-    """Fingerprints: of the files that judge, from the board's folder, and of the hosts' settings, from the top."""
+    """Fingerprints by path. None stands for a file that is absent."""
 
-    files: dict[str, str | None]
-    settings: dict[str, str | None]
+    files: dict[str, str | None]  # the files that judge, from the board's folder
+    settings: dict[str, str | None]  # the hosts' settings, from the top of the repository
     max_rounds: int
 
 
@@ -63,6 +63,12 @@ class Progress(msgspec.Struct):
     text: str = ""
 
 
+class Verified(msgspec.Struct):
+    """The last commit whose files were all verified."""
+
+    commit: str
+
+
 class State:
     def __init__(self, git_dir: Path) -> None:
         self._folder = git_dir / "blackboard"
@@ -89,10 +95,6 @@ class State:
             with suppress(OSError):
                 if path.stat().st_mtime < time.time() - _KEPT_SECONDS:
                     path.unlink()
-
-
-class Verified(msgspec.Struct):
-    commit: str
 
 
 def _read(path: Path, kind: type[T]) -> T | None:
@@ -127,8 +129,7 @@ def gate_on_disk(board: Path, top: Path, policy: str | None) -> Gate:
     with suppress(ConfigError):  # which is reported when the gate is run
         config = load_config(board, connect=False)
         names = config.gate_files()
-        only = next(iter(config.policies)) if len(config.policies) == 1 else "default"
-        if terms := config.policies.get(policy or only):
+        if terms := config.policies.get(policy or config.default_policy):
             max_rounds = terms.max_rounds
     settings = {host.file: fingerprint(top / host.file) for host in HOSTS.values()}
     return Gate({name: fingerprint(board / name) for name in names}, settings, max_rounds)

@@ -10,7 +10,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from blackboard._records.charter import Member, Policy
+from blackboard._cases.wording import plural
+from blackboard._records.charter import Member, Policy, with_needs
 from blackboard._records.fields import Label
 from blackboard._rules import CitableEvidence, is_stale, matching_labels
 
@@ -55,7 +56,7 @@ class Terms:
 
 @dataclass(frozen=True)
 class Input:
-    """`source` is, by kind: the step's own tier, a verifier, a verifier, or the name of a setting."""
+    """`source` is the step's tier for `execution`, a setting's name for `setting`, and otherwise a verifier."""
 
     kind: Literal["execution", "evidence", "request", "setting"]
     source: str
@@ -142,11 +143,7 @@ def _required(policy: Policy, terms: Terms) -> list[str]:
 
 
 def _needed_by(checks: Iterable[str], terms: Terms) -> list[str]:
-    """All that they need, at any remove."""
-    needed = list(dict.fromkeys(need for name in checks for need in terms.members[name].needs))
-    for name in needed:  # the list grows as it is read
-        needed += (need for need in terms.members[name].needs if need not in needed)
-    return needed
+    return with_needs((need for name in checks for need in terms.members[name].needs), terms.members)
 
 
 def _shown_to_critics(executed: list[tuple[str, str]]) -> Iterator[Input]:
@@ -271,7 +268,7 @@ def _of_policy(name: str, steps: list[Step], terms: Terms) -> Iterator[_Weighed]
 def _flaky(name: str, track: TrackRecord) -> Iterator[_Weighed]:
     marks = track.flakes.get(name, ())
     if bad := _bad(marks):
-        text = f"{name} was flaky in {bad} of its latest {_counted(len(marks), 'check')}."
+        text = f"{name} was flaky in {bad} of its latest {plural(len(marks), 'check')}."
         advice = "Mend it or set the unsteady part aside: flaky evidence neither verifies nor blocks."
         remark = Remark(kind="flaky-verifier", agent=name, text=text, advice=advice, cases=_examples(marks))
         yield _Weighed(remark, 100 * bad >= FLAKY_PERCENT * len(marks))
@@ -303,9 +300,7 @@ def _empty(name: str, track: TrackRecord) -> Iterator[_Weighed]:
     marks = track.empties.get(name, ())
     if bad := _bad(marks):
         tables = f" Last named as empty: {track.empty_tables[name]}" if name in track.empty_tables else ""
-        text = (
-            f"{name} had no data to judge by in {bad} of its latest {_counted(len(marks), 'check')}.{tables}"
-        )
+        text = f"{name} had no data to judge by in {bad} of its latest {plural(len(marks), 'check')}.{tables}"
         advice = "Give it data with rows in it: a run on nothing proves nothing."
         yield _Weighed(
             Remark(kind="empty-data", agent=name, text=text, advice=advice, cases=_examples(marks))
@@ -316,7 +311,7 @@ def _inventing(name: str, track: TrackRecord) -> Iterator[_Weighed]:
     marks = track.inventions.get(name, ())
     if bad := _bad(marks):
         text = (
-            f"{name} invented {bad} of its latest {_counted(len(marks), 'citation')}: "
+            f"{name} invented {bad} of its latest {plural(len(marks), 'citation')}: "
             "the evidence does not exist, or does not hold the quote."
         )
         advice = "Those carried nothing, but don't trust its other words. Change its prompt or its model."
@@ -350,7 +345,7 @@ def _rested_on(key: str, holder: str, track: TrackRecord, *, is_finding: bool) -
     ended, waiting = track.reliance[key], track.waiting_on(key)
     if total := ended.cases + len(waiting):
         text = (
-            f"The verdict on {_counted(total, 'case')} rested on a key of {holder} that is now revoked. "
+            f"The verdict on {plural(total, 'case')} rested on a key of {holder} that is now revoked. "
             f"Verified or approved: {ended.accepted:,}. Waiting for a person: {len(waiting):,}. The key: {key}"
         )
         advice = "If the key may have been misused by then, put those candidates through new cases."
@@ -372,12 +367,8 @@ def _first(cases: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(cases))[:EXAMPLES_MAX]
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def _spelled(ms: int) -> str:
     for unit, length in (("day", _DAY_MS), ("hour", 3_600_000), ("minute", 60_000), ("second", 1000)):
         if ms >= 2 * length or ms == length:
-            return _counted(ms // length, unit)
+            return plural(ms // length, unit)
     return f"{ms:,} ms"

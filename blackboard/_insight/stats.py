@@ -1,8 +1,8 @@
 """A ledger's statistics, kept up to date a record at a time.
 
     tally = Tally()
-    for admitted in checked.records:
-        tally.add(admitted)
+    for entry in checked.records:
+        tally.add(entry)
     stats = tally.snapshot()  # more records may follow
 
 The tally holds the file of each open case. When a case ends, it is added to the sums and forgotten, so memory
@@ -34,6 +34,7 @@ from blackboard._records.bodies import (
 from blackboard._records.charter import Charter
 from blackboard._records.envelope import Record
 from blackboard._records.fields import Label
+from blackboard._records.files import fold_ascii
 from blackboard._rules import PASSING
 
 from .versions import VersionStats, VersionTally
@@ -301,9 +302,9 @@ class Tally:
         self._advisory: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._versions = VersionTally()
 
-    def add(self, admitted: CheckedEntry) -> None:
-        record: Record[Any] = admitted.record
-        body, time_ms = admitted.record.body, admitted.time_ms
+    def add(self, entry: CheckedEntry) -> None:
+        record: Record[Any] = entry.record
+        body, time_ms = entry.record.body, entry.time_ms
         self._records += 1
         if isinstance(body, Charter):
             self._roles |= {name: member.role for name, member in body.members.items()}
@@ -313,11 +314,8 @@ class Tally:
             self._opened_ms[record.id] = self._latest_ms[record.id] = time_ms
             self._admit_labels(body.own_labels)
         elif isinstance(body, Erasure):
-            for of_open_cases in (
-                self._open,
-                self._opened_ms,
-                self._latest_ms,
-            ):  # if it was half read by then
+            # The case is still open here if it was erased while its records were being read.
+            for of_open_cases in (self._open, self._opened_ms, self._latest_ms):
                 of_open_cases.pop(body.case, None)
         elif file := self._open.get(record.case or ""):
             if isinstance(body, Answer):
@@ -499,8 +497,8 @@ class Tally:
 
 
 def _folded(label: Label) -> Label:
-    """The rules match labels in any ASCII letter case, which is all that bytes.lower() changes."""
-    return label[0].encode().lower().decode(), label[1].encode().lower().decode()
+    """The rules match labels in any ASCII letter case."""
+    return fold_ascii(label[0]), fold_ascii(label[1])
 
 
 def _rate(part: int, whole: int) -> float | None:

@@ -80,9 +80,9 @@ class TrackRecord:
         self._root_keys: dict[str, str] = {}  # by charter
         self._data: dict[str, str] = {}  # the digest of what each verifier last read
 
-    def add(self, admitted: CheckedEntry) -> None:
-        record: Record[Any] = admitted.record
-        body = admitted.record.body
+    def add(self, entry: CheckedEntry) -> None:
+        record: Record[Any] = entry.record
+        body = entry.record.body
         if isinstance(body, Charter):
             self._members |= body.members
             self._revoked, self._root_keys[record.id] = frozenset(body.revoked), record.key
@@ -91,11 +91,11 @@ class TrackRecord:
             self._open[record.id] = CaseFile(record)
         elif file := self._open.get(record.case or ""):
             if isinstance(body, Verdict):
-                self._take_verdict(file, body, admitted.time_ms)
+                self._take_verdict(file, body, entry.time_ms)
             elif isinstance(body, Answer) and not isinstance(body, Failure):
                 self.models[body.author] = body.usage.model
                 if isinstance(body, Evidence):
-                    self._take_evidence(record, admitted.time_ms)
+                    self._take_evidence(record, entry.time_ms)
             file.add(record)
             if file.is_final:
                 self._close(self._open.pop(file.id))

@@ -30,9 +30,8 @@ _COUNTS = [field.name for field in fields(VersionStats)[2:]]
 
 class VersionTally:
     def __init__(self) -> None:
-        self._named: defaultdict[str, dict[str, Counter[str]]] = defaultdict(
-            dict
-        )  # the latest to answer last
+        # By agent, then by version. The version that answered last comes last.
+        self._named: defaultdict[str, dict[str, Counter[str]]] = defaultdict(dict)
         self._others: defaultdict[str, Counter[str]] = defaultdict(Counter)
 
     def add_answer(self, answer: Answer) -> None:

@@ -24,6 +24,7 @@ from blackboard._cases.case import CaseFile
 from blackboard._config.config import CONFIG_FILE, Config
 from blackboard._files.blobs import Blob
 from blackboard._files.git import repository_for
+from blackboard._files.repository import NoRepositoryError
 from blackboard._files.trees import STATE_FOLDER, walk
 from blackboard._records.errors import ConfigError, UsageError
 from blackboard._tasks import stop
@@ -40,7 +41,7 @@ class Workspace:
         self._own_config = config.folder / CONFIG_FILE
         if not self.root.is_dir() or STATE_FOLDER in self.root.parts:
             raise UsageError(f"--root: {root} is not a folder that a change can be read from.")
-        # A linked worktree keeps its objects elsewhere. That is so only for the place that it had at the start.
+        # A linked worktree keeps its objects outside the root. Only the place that it has now is allowed.
         self._objects_at_start = self._objects()
 
     def files(self, paths: Sequence[str]) -> dict[str, Path]:
@@ -52,9 +53,7 @@ class Workspace:
     def repository(self) -> Path:
         try:
             top = repository_for(self.root, None)
-        except UsageError as error:
-            if "--repo" not in str(error):
-                raise
+        except NoRepositoryError:
             raise UsageError(f"{self.root} is not a git repository. Give `paths` instead.") from None
         if top != self.root:
             raise UsageError(
@@ -93,8 +92,8 @@ class Workspace:
 
     def _objects(self) -> list[Path]:
         """Every folder that git would read this repository's objects from."""
-        own = self._git("rev-parse", "--git-path", "objects")
-        borrowed = [line[11:] for line in self._git("count-objects", "-v") if line.startswith("alternate: ")]
+        own, counts = self._git("rev-parse", "--git-path", "objects"), self._git("count-objects", "-v")
+        borrowed = [line.removeprefix("alternate: ") for line in counts if line.startswith("alternate: ")]
         # git quotes an unusual path, which is then taken to be outside.
         return [Path(os.path.realpath(self.root / each.replace('"', "/"))) for each in (*own, *borrowed)]
 
@@ -282,7 +281,7 @@ class Gate:
     def _fingerprints(self) -> dict[Path, str]:
         config = self._session.config
         assert config.folder is not None
-        named = [path for seat in config.agents.values() for path in (*seat.code_paths, *seat.setting_paths)]
+        named = [path for each in config.agents.values() for path in (*each.code_paths, *each.setting_paths)]
         digests = {}
         for path in {config.folder / name for name in (CONFIG_FILE, *named)}:
             with suppress(OSError, ValueError):  # a setting that is no path

@@ -71,7 +71,7 @@ class Outbox:
         with self._commit() as db:
             db.execute("UPDATE owed SET failures = failures + 1 WHERE id = ?", [owed])
 
-    def told(self, owed: str) -> None:
+    def delivered(self, owed: str) -> None:
         with self._commit() as db:
             db.execute("DELETE FROM owed WHERE id = ?", [owed])
 
@@ -92,14 +92,14 @@ LONGEST_PAUSE_SECONDS = 900.0
 _SAVE_EVERY_SECONDS = 5.0
 
 # It takes a case and the ID of one of its escalations, and returns what went wrong, or None.
-Tell = Callable[[CaseFile, str | None], Awaitable[str | None]]
+Notify = Callable[[CaseFile, str | None], Awaitable[str | None]]
 
 
 class Notifier:
-    def __init__(self, session: Session, outbox: Outbox, tell: Tell) -> None:
+    def __init__(self, session: Session, outbox: Outbox, notify: Notify) -> None:
         self._session = session
         self._outbox = outbox
-        self._tell = tell
+        self._notify = notify
         self._position = 0
         self._failures: dict[str, int] = {}  # of each escalation that is owed
         self._new: deque[str] = deque()
@@ -145,7 +145,7 @@ class Notifier:
         async for checked in self._session.blocks(self._position, follow=follow):
             found = [
                 f"{record.case} {record.id}"
-                for record in (admitted.record for admitted in checked.records)
+                for record in (entry.record for entry in checked.records)
                 if isinstance(record.body, Verdict) and record.body.outcome == "escalated"
             ]
             found = [each for each in found if each not in self._failures]
@@ -184,12 +184,12 @@ class Notifier:
     async def _try(self, owed: str, *, again: bool) -> None:
         case, _, verdict = owed.partition(" ")
         try:
-            trouble = await self._tell((await self._session.case(case))[0], verdict or None)
+            trouble = await self._notify((await self._session.case(case))[0], verdict or None)
         except (LedgerError, RefusedError) as error:
             is_gone = isinstance(error, RefusedError) and error.reason == "erased"
             trouble = None if is_gone else f"The case can't be read: {error}"
         if trouble is None:
-            self._outbox.told(owed)
+            self._outbox.delivered(owed)
             del self._failures[owed]
             log.info("Told of an escalation.", case=case)
             return

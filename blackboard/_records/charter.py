@@ -1,6 +1,6 @@
 """The charter: who is on a board, and the policies that cases are judged by."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta
@@ -55,6 +55,14 @@ class Member(Shape, frozen=True, kw_only=True):
     citable: Annotated[tuple[Finding, ...], Meta(max_length=4)] | None = None
     when: When | None = None
     required: bool = False
+
+
+def with_needs(checks: Iterable[str], members: Mapping[str, Member]) -> list[str]:
+    """These checks, and then all that they need, directly or not. Each comes once."""
+    names = list(dict.fromkeys(checks))
+    for name in names:  # the list grows as it is read
+        names += (need for need in members[name].needs if need not in names)
+    return names
 
 
 class Policy(Shape, frozen=True, kw_only=True):

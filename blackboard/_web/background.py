@@ -41,7 +41,7 @@ _SLICE_SECONDS = 0.005
 _PAUSE_SECONDS = 0.001
 
 
-class Counting:
+class StatsCache:
     """The board's statistics. No record is read twice, unless a case that was counted is erased."""
 
     def __init__(self, session: Session) -> None:
@@ -55,7 +55,7 @@ class Counting:
         self._position = 0
         self._never_counted: set[str] = set()  # cases that were gaps from their start
 
-    async def stats(self) -> tuple[Stats, bool]:
+    async def latest(self) -> tuple[Stats, bool]:
         """The figures so far, and whether they are of the whole ledger."""
         complete = await self._background.catch_up()
         if self._stats.records != self._position:
@@ -74,8 +74,8 @@ class Counting:
                 self._start_over()  # the figures may hold that case's goal and labels
                 await self._count()
                 return
-            for admitted in checked.records:
-                self._tally.add(admitted)
+            for entry in checked.records:
+                self._tally.add(entry)
             self._position = checked.head.tree.size
             if time.monotonic() - rested > _SLICE_SECONDS:
                 # Not sleep(0): a request takes several turns of the loop, and should get them in a row.
@@ -83,15 +83,15 @@ class Counting:
                 rested = time.monotonic()
 
 
-class Surveying:
-    """The board's status. Only a fleet has a referee to ask, which answers at once."""
+class StatusCache:
+    """The board's status. A fleet's referee answers at once. Any other ledger is read in the background."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
         self._status: Status | None = None
-        self._background = Background(self._survey)
+        self._background = Background(self._read)
 
-    async def status(self) -> tuple[Status | None, bool]:
+    async def latest(self) -> tuple[Status | None, bool]:
         """The latest that is known, and whether it is current."""
         if self._session.config.address:
             return await self._session.status(), True
@@ -101,5 +101,5 @@ class Surveying:
     async def close(self) -> None:
         await self._background.close()
 
-    async def _survey(self) -> None:
-        self._status = await self._session.survey()
+    async def _read(self) -> None:
+        self._status = await self._session.status_in_thread()

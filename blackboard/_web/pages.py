@@ -34,7 +34,7 @@ from .case_view import CaseView
 from .changes import Window, earlier_claim
 from .guard import read_form
 from .rendering import link, page, visible
-from .source import ANSWERS, SILENT, Source, patience
+from .source import ANSWERS, NO_ANSWER, Source, time_limit
 
 CASES_PER_PAGE = 50
 _BADGE_MAX = 50
@@ -83,7 +83,7 @@ class Console:
 
     def _page(self, path: str, template: str, gather: Callable[[Request], Awaitable[Values]]) -> Route:
         async def endpoint(request: Request) -> Response:
-            async with patience(SILENT):
+            async with time_limit(NO_ANSWER):
                 await self._source.refresh()
                 values = await gather(request)
                 waiting = await self._session.search(_ESCALATED, _BADGE_MAX + 1)
@@ -192,15 +192,15 @@ class Console:
         raise HTTPException(404, "The case has no such evidence.")
 
     async def _stats(self, request: Request) -> Values:
-        stats, complete = await self._source.counting.stats()
+        stats, complete = await self._source.stats.latest()
         return {"stats": stats, "complete": complete}
 
     async def _status(self, request: Request) -> Values:
-        status, current = await self._source.surveying.status()
+        status, current = await self._source.status.latest()
         return {"status": status, "current": current, "witnessing": await self._session.witnesses_now()}
 
     async def _download(self, request: Request) -> Response:
-        async with patience(SILENT):
+        async with time_limit(NO_ANSWER):
             await self._source.refresh()
             file = await self._file(request)
         return await download(
@@ -208,7 +208,7 @@ class Console:
         )
 
     async def _patch(self, request: Request) -> Response:
-        async with patience(SILENT):
+        async with time_limit(NO_ANSWER):
             await self._source.refresh()
             file, claim = await self._claim(request)
         patch = await self._source.changes.patch(file, claim)

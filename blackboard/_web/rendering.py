@@ -4,7 +4,6 @@ import functools
 import hashlib
 import re
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
 from typing import Any
 from urllib.parse import urlencode
 
@@ -12,6 +11,7 @@ import jinja2
 from markupsafe import Markup
 from starlette.responses import HTMLResponse
 
+from blackboard._api.views import to_datetime
 from blackboard._cases import wording
 from blackboard._cases.brief import question_of
 from blackboard._insight.stats import STANDINGS
@@ -23,7 +23,6 @@ _UNSEEN = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff"
     "\ud800-\udfff\U000e0000-\U000e007f]"
 )
-_LAST_MS = 253_402_300_799_000  # of the year 9999
 
 
 def page(template: str, values: Mapping[str, Any], status: int = 200) -> HTMLResponse:
@@ -48,11 +47,6 @@ def _headline(text: str, width: int = 160) -> str:
     return f"{first[:width].rstrip()}…" if rest or len(first) > width else first
 
 
-def _when(time_ms: int) -> str:
-    moment = datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=min(time_ms, _LAST_MS))
-    return f"{moment:%Y-%m-%d %H:%M}"
-
-
 @functools.cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -73,7 +67,7 @@ def _environment() -> jinja2.Environment:
         plural=wording.plural,
         sentence=lambda text: f"{text[:1].upper()}{text[1:]}.",
         headline=_headline,
-        when=_when,
+        when=lambda time_ms: f"{to_datetime(time_ms):%Y-%m-%d %H:%M}",
         duration=wording.duration,
         percent=functools.partial(wording.percent, none="\N{EN DASH}"),
     )

@@ -21,11 +21,11 @@ from blackboard._config.config import Config
 from blackboard._config.config_file import UP_URL_FILE
 from blackboard._records.errors import ConfigError, RefusedError, UnreachableError, UsageError
 
-from .background import Counting, Surveying
+from .background import StatsCache, StatusCache
 from .changes import Changes
 
 WAIT_SECONDS = 10.0
-SILENT = "The board does not answer. Check its referee with `blackboard status`."
+NO_ANSWER = "The board does not answer. Check its referee with `blackboard status`."
 ANSWERS = ("approve", "decline", "revise", "retry", "cancel")
 
 
@@ -37,7 +37,7 @@ class Source:
 
     def _use(self, session: Session) -> None:
         self.session = session
-        self.changes, self.counting, self.surveying = Changes(session), Counting(session), Surveying(session)
+        self.changes, self.stats, self.status = Changes(session), StatsCache(session), StatusCache(session)
 
     @property
     def kind(self) -> Literal["embedded", "fleet", "export"]:
@@ -63,8 +63,8 @@ class Source:
         await self._close()
 
     async def _close(self) -> None:
-        await self.counting.close()
-        await self.surveying.close()
+        await self.stats.close()
+        await self.status.close()
         await self.session.close()
 
     async def refresh(self) -> Membership:
@@ -103,17 +103,17 @@ class Source:
 
     @asynccontextmanager
     async def _writer(self) -> AsyncIterator[Session]:
-        async with patience(SILENT):
+        async with time_limit(NO_ANSWER):
             await self.refresh()
         if self.kind == "fleet":
-            async with patience(
+            async with time_limit(
                 "The board did not answer, so the decision may or may not be on record. Send it again."
             ):
                 yield self.session
             return
         # A session that has written may be the board's host until it ends, so each decision has its own.
         async with Session(self.session.config) as session:
-            async with patience(
+            async with time_limit(
                 "Another process is writing to this board. Try again when its run has ended."
             ):
                 await session.join()
@@ -182,7 +182,7 @@ def export_source(folder: Path, trust: str | None) -> Source:
 
 
 @asynccontextmanager
-async def patience(otherwise: str) -> AsyncIterator[None]:
+async def time_limit(otherwise: str) -> AsyncIterator[None]:
     """A client waits out an outage for ever, but a person should be told."""
     try:
         async with asyncio.timeout(WAIT_SECONDS):

@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Literal, Self
 
 from blackboard._files.git import repository_for
+from blackboard._files.repository import NoRepositoryError
 from blackboard._records.errors import UsageError
 
 TOP = PurePosixPath()
@@ -52,9 +53,7 @@ class Repository:
             raise UsageError("The template `code` needs git. Install it.")
         try:
             return cls(repository_for(None, board), board.resolve())
-        except UsageError as error:
-            if "--repo" not in str(error):
-                raise
+        except NoRepositoryError:
             raise UsageError("The template `code` gates a git repository. Run this inside one.") from None
 
     @cached_property

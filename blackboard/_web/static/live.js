@@ -1,7 +1,7 @@
 // Keeps a page up to date. It fetches the page again and edits only what differs, so that focus, selection,
 // scroll positions and open panels stay as they are. Forms are never edited.
 //
-// Nor is a brief: a click must answer the verdict that was read. If the case moves on, its brief stays where it is,
+// Nor is an escalation's brief: a click must answer the verdict that was read. If the case moves on, its brief stays where it is,
 // says so, and takes no answer.
 
 const PAUSE_MS = 1000;
