@@ -20,7 +20,6 @@ from blackboard._insight.rows import TABLES, CaseRows, ErasureRow, Row, Time
 from blackboard._ledger.block import CheckedEntry
 from blackboard._records.errors import UsageError
 from blackboard._replay.export import BLOBS
-from blackboard._replay.quorum import Demand, demand_of
 from blackboard._replay.replay import History
 
 from .replaying import Replay, replay_with_history
@@ -39,30 +38,19 @@ class Tables:
     replay: Replay
 
 
-def tables(
-    export: StrPath,
-    out: StrPath,
-    *,
-    trust: str | None = None,
-    checkpoint: StrPath | None = None,
-    witnesses: Iterable[str] | None = None,
-    quorum: int | None = None,
-    eval_set: bool = False,
-) -> Tables:
+def tables(export: StrPath, out: StrPath, *, trust: str | None = None, eval_set: bool = False) -> Tables:
     """Check an export as `replay` does, and write its cases to the folder `out` as tables in JSON Lines.
 
     `eval_set` adds drafts.jsonl: each draft with its files, its verdict and the feedback that it got.
     Raises LedgerError at the first fault, and then leaves `out` as it was.
     """
-    return write_tables(Path(export), Path(out), trust, checkpoint, demand_of(witnesses, quorum), eval_set)
+    return write_tables(Path(export), Path(out), trust, eval_set)
 
 
 def write_tables(
     export: Path,
     out: Path,
     trust: str | None,
-    checkpoint: StrPath | None,
-    demand: Demand | None,
     eval_set: bool,
     on_progress: Callable[[int], None] | None = None,
 ) -> Tables:
@@ -88,9 +76,7 @@ def write_tables(
                     for row in rows:
                         writers[type(row)].add(row)
 
-            found, _ = replay_with_history(
-                export, trust, checkpoint, None, None, None, on_progress, on_case=add, demand=demand
-            )
+            found, _ = replay_with_history(export, trust, None, None, None, None, on_progress, on_case=add)
             _publish(list(writers.values()), found, out)
     except OSError as error:
         raise UsageError(f"Can't write the tables to {out}: {error.strerror}.") from None

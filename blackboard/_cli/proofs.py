@@ -35,12 +35,6 @@ if TYPE_CHECKING:
     from blackboard._replay.what_if import WhatIf
 
 
-_checkpoint_option = click.option(
-    "--checkpoint",
-    type=path_type,
-    metavar="FILE",
-    help="One kept elsewhere, or a receipt, which the log must extend.",
-)
 _witness_option = click.option(
     "--witness", "witnesses", multiple=True, metavar="KEY", help="A witness's verifier key. May be repeated."
 )
@@ -52,7 +46,12 @@ _quorum_option = click.option(
 @click.command()
 @click.argument("folder", metavar="DIR", type=path_type)
 @trust_option
-@_checkpoint_option
+@click.option(
+    "--checkpoint",
+    type=path_type,
+    metavar="FILE",
+    help="One kept elsewhere, or a receipt, which the log must extend.",
+)
 @_witness_option
 @_quorum_option
 @click.option("--case", metavar="ID", help="Tell this case's story, and keep --what-if and --rerun to it.")
@@ -180,31 +179,17 @@ def verify(
     "--eval-set", is_flag=True, help="Add drafts.jsonl: each draft with its files, verdict and feedback."
 )
 @trust_option
-@_checkpoint_option
-@_witness_option
-@_quorum_option
 @json_option
-def tables(
-    export: Path,
-    out: Path,
-    eval_set: bool,
-    trust: str | None,
-    checkpoint: Path | None,
-    witnesses: Sequence[str],
-    quorum: int | None,
-    as_json: bool,
-) -> None:
+def tables(export: Path, out: Path, eval_set: bool, trust: str | None, as_json: bool) -> None:
     """Check an export, and write its cases as tables for DuckDB and pandas.
 
     Exit status 1 if the log fails its check. No table is written then.
     """
     from blackboard._board.tabulating import VIEWS, write_tables
     from blackboard._replay.export import LEDGER
-    from blackboard._replay.quorum import demand_of
 
-    demand = demand_of(witnesses or None, quorum)
     with _faults_as_json(as_json, sys.stdout, with_position=True), _progress_bar(export / LEDGER) as advance:
-        found = write_tables(export, out, trust, checkpoint, demand, eval_set, advance)
+        found = write_tables(export, out, trust, eval_set, advance)
     if as_json:
         print_json({"ok": True, **dataclasses.asdict(found)})
         return

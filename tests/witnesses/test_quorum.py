@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from blackboard import LedgerError, UsageError, replay, tables, verify
+from blackboard import LedgerError, UsageError, replay, verify
 
 from .conftest import FILES, board_with
 from .servers import Cosigner
@@ -39,15 +39,6 @@ def test_a_quorum_must_cover_every_record(story):
         verify(second, trust=trust, witnesses=both)
     with pytest.raises(LedgerError, match="covers the first 0 of"):
         replay(log, witnesses=[Cosigner("a").key])
-
-
-def test_tables_are_written_only_under_the_quorum(story, tmp_path):
-    a, b, _, log, _ = story
-
-    with pytest.raises(LedgerError, match="covers the first 6 of"):
-        tables(log, tmp_path / "out", witnesses=[a.key, b.key])
-    assert not (tmp_path / "out").exists()
-    assert tables(log, tmp_path / "out", witnesses=[a.key, b.key], quorum=1).replay.witnesses == ["a"]
 
 
 def test_a_key_counts_once_under_any_name_and_however_often_it_signed(story):
