@@ -3,9 +3,9 @@
     python scripts/mutate_rules.py blackboard/_rules blackboard/_records/files.py
     python scripts/mutate_rules.py blackboard/_rules/rules_1.py:52     # one line
 
-Each survivor needs another ledger in tests/release/rules1, unless it changes no verdict, assignment or
+Each survivor needs another ledger in tests/release/rules1 or rules2, unless it changes no verdict, assignment or
 refusal code. No file is written to: a mutant lives in a forked process, and meets only those checks of
-tests/release/test_rules_1.py that reach its line.
+tests/release/test_rules.py that reach its line.
 """
 
 import ast
@@ -158,7 +158,7 @@ def brief(node):
 
 def load_checks(scratch):
     """All but the test of 200,000 inputs, which is too slow to repeat."""
-    tests = importlib.import_module("tests.release.test_rules_1")
+    tests = importlib.import_module("tests.release.test_rules")
     singles = (
         tests.test_records_name_the_same_blobs,
         tests.test_only_a_referee_past_or_present_signs_a_checkpoint,

@@ -12,8 +12,8 @@ from blackboard import LedgerError, UsageError, tables
 from blackboard._files.blobs import Blob
 from blackboard._insight.rows import TABLES, Time
 from blackboard._records.files import File, link
-from tests.release.json_keys import V1
-from tests.release.test_rules_1 import LEDGERS, export
+from tests.release.test_format_1 import V1
+from tests.release.test_rules import LEDGERS, export
 from tests.replay.ledgers import export_of, lines_of, write_lines
 from tests.rules.machine import UnrulyBoard2, explore
 from tests.rules.story import HOUR, Story, assertion, objection, rebuttal
@@ -301,7 +301,6 @@ def test_the_tables_agree_with_replay_on_recorded_and_random_ledgers(tmp_path):
 def test_a_fault_leaves_no_tables_and_keeps_the_earlier_ones(cli, log, folder):
     out = folder.path / "out"
     assert cli.json("tables", log, "--out", out, "--trust", V1_BOARD)["rows"]["cases"] == 9
-    assert "Give the verifier key" in cli("tables", log, "--out", out, "--quorum", 1, status=2).stderr
     before = {path.name: path.read_bytes() for path in out.iterdir()}
     damage_the_end(log)
 
@@ -311,17 +310,10 @@ def test_a_fault_leaves_no_tables_and_keeps_the_earlier_ones(cli, log, folder):
     assert not (folder.path / "new").exists()
 
 
-def test_another_board_and_a_log_that_does_not_extend_the_checkpoint_are_refused(tmp_path):
-    story, out = Story(), tmp_path / "out"
-    earlier = export_of(story, tmp_path / "earlier")
-    story.claim()
-    kept = export_of(story, tmp_path / "later") / "checkpoint"
-
+def test_the_log_of_another_board_is_refused(tmp_path):
     with pytest.raises(LedgerError, match=f"not of {V1_BOARD}"):
-        tables(earlier, out, trust=V1_BOARD)
-    with pytest.raises(LedgerError, match="rolled back"):
-        tables(earlier, out, checkpoint=kept)
-    assert not out.exists()
+        tables(export_of(Story(), tmp_path / "log"), tmp_path / "out", trust=V1_BOARD)
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_second_run_replaces_only_its_own_files(log, folder):

@@ -1,7 +1,7 @@
 """Everything that a user's program, script or config can depend on, a line each.
 
-`python -m tests.release.surface` writes what is new since the release to surface-unreleased.txt.
-surface.txt is the release's, and is never changed.
+`python -m tests.release.surface` writes what is new since the last release to surface-unreleased.txt.
+surface.txt is the first release's, and surface-2.txt is what the second added. Neither is ever changed.
 """
 
 import ast
@@ -20,15 +20,18 @@ import blackboard.testing
 from blackboard._cli.main import cli
 from blackboard._cli.setup import TEMPLATES
 from blackboard._config import config_file
-from blackboard._config.config import Limits
+from blackboard._config.config import EXTERNAL, Limits
 from blackboard._config.config_file import NatsSettings
 from blackboard._fleet import monitor as metrics
+from blackboard._insight.rows import TABLES
 from blackboard._mcp.tools import Reply
+from blackboard._records.charter import When
+from blackboard_agents.http import Answer
 from tests.support.folder import ROOT
 
 from .json_keys import json_keys
 
-RELEASED = Path(__file__).with_name("surface.txt")
+RELEASED = [Path(__file__).with_name(name) for name in ("surface.txt", "surface-2.txt")]
 UNRELEASED = Path(__file__).with_name("surface-unreleased.txt")
 # What no registry lists is found in the source.
 IN_SOURCE = {
@@ -46,6 +49,7 @@ def surface():
             *_config(),
             *_metrics(),
             *_mcp(),
+            *_formats(),
             *json_keys(),
             *_in_source(),
         }
@@ -70,7 +74,8 @@ def _python():
                 yield f"python {name}.{member}"
                 if inspect.isroutine(method := getattr(value, member, None)):
                     yield from _arguments(f"{name}.{member}", method)
-        if value.__module__.endswith(("answers", "definitions", "board")) and name != "blackboard.Labels":
+        made_by_users = value.__module__.endswith(("answers", "definitions", "board"))
+        if (made_by_users and value is not blackboard.Labels) or value is blackboard.Witness:
             yield from _arguments(name, value)
 
 
@@ -87,6 +92,9 @@ def _command(name, command):
     arguments = [each for each in command.params if isinstance(each, click.Argument)]
     for position, each in enumerate(arguments, 1):
         yield f"cli {name} argument {position}{', required' if each.required else ''}"
+        yield from (
+            f"cli {name} argument {position} {choice}" for choice in getattr(each.type, "choices", ())
+        )
     for each in command.params:
         for flag in () if each in arguments else each.opts + each.secondary_opts:
             yield f"cli {name} {flag}{'' if each.is_flag else ' VALUE'}{', required' if each.required else ''}"
@@ -104,6 +112,9 @@ def _config():
     yield from (f"config {table}.{key}" for table, keys in tables.items() for key in keys)
     yield from _keys("config nats", msgspec.inspect.type_info(NatsSettings))
     yield from _keys("config limits", msgspec.inspect.type_info(Limits))
+    yield from _keys("config agents.NAME.when", msgspec.inspect.type_info(When))
+    yield from _keys("config witnesses.NAME", msgspec.inspect.type_info(blackboard.Witness))
+    yield f"config agents.NAME.uses {EXTERNAL}"
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     for name, target in project["entry-points"]["blackboard.agents"].items():
         settings = pkgutil.resolve_name(target)._blackboard.settings
@@ -135,6 +146,12 @@ def _mcp():
             yield from (f"mcp tool {node.name}({each.arg})" for each in node.args.args)
 
 
+def _formats():
+    for name, row in TABLES.items():
+        yield from _keys(f"table {name}", msgspec.inspect.type_info(row))
+    yield from _keys("http answer", msgspec.inspect.type_info(Answer))
+
+
 def _in_source():
     for what, (files, pattern) in IN_SOURCE.items():
         tops = [ROOT / "blackboard", ROOT / "agents"] if files.startswith("**") else [ROOT]
@@ -142,9 +159,9 @@ def _in_source():
             yield from (f"{what} {name}" for name in re.findall(pattern, path.read_text()))
 
 
-def recorded(path):
-    return set(path.read_text().splitlines())
+def recorded(*paths):
+    return {line for path in paths for line in path.read_text().splitlines()}
 
 
 if __name__ == "__main__":
-    UNRELEASED.write_text("".join(f"{line}\n" for line in sorted(set(surface()) - recorded(RELEASED))))
+    UNRELEASED.write_text("".join(f"{line}\n" for line in sorted(set(surface()) - recorded(*RELEASED))))

@@ -12,7 +12,7 @@ from .surface import RELEASED, UNRELEASED, recorded, surface
 
 
 def test_the_public_surface_is_the_recorded_one():
-    now, promised = set(surface()), recorded(RELEASED)
+    now, promised = set(surface()), recorded(*RELEASED)
 
     assert sorted(promised - now) == [], "these were promised, and must stay"
     assert now - promised == recorded(UNRELEASED), "keep it private, or run: python -m tests.release.surface"

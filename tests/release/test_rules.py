@@ -1,4 +1,4 @@
-"""Rules 1 admit, refuse and decide as the first release did, for ever. See rules1/README.md."""
+"""Each version of the rules admits, refuses and decides as its release did, for ever. See rules1/README.md."""
 
 import base64
 import gzip
@@ -11,13 +11,17 @@ import pytest
 
 from blackboard import LedgerError, RefusedError, replay
 
-from .rules_1_steps import Referee
+from .steps import Referee
 
-LEDGERS = [
-    json.loads(line)
-    for path in sorted(Path(__file__).with_name("rules1").glob("*.jsonl.gz"))
-    for line in gzip.decompress(path.read_bytes()).splitlines()
-]
+LEDGERS_1, LEDGERS_2 = (
+    [
+        json.loads(line)
+        for path in sorted(Path(__file__).with_name(folder).glob("*.jsonl.gz"))
+        for line in gzip.decompress(path.read_bytes()).splitlines()
+    ]
+    for folder in ("rules1", "rules2")
+)
+LEDGERS = LEDGERS_1 + LEDGERS_2
 KINDS = {
     *("charter", "case", "claim", "evidence", "request"),
     *("review", "failure", "tick", "verdict", "decision"),
@@ -49,6 +53,16 @@ RULINGS = {
         *("no-quote", "quote-not-found", "revoked-signer", "flaky", "stale"),
     },
 }
+REASONS_2 = REASONS | {
+    "revise": REASONS["revise"] | {"uncited-assertion", "sent-back"},
+    "escalated": REASONS["escalated"] | {"review-path", "disputed"},
+    "declined": {"decision", "cancelled"},
+}
+RULINGS_2 = RULINGS | {"advisory": RULINGS["advisory"] | {"not-citable", "boilerplate", "unknown-objection"}}
+NEW_REFUSALS = {
+    *("budget", "needs-rules-2", "not-a-tool", "not-retryable"),
+    *("older-rules", "still-open", "unchanged"),
+}
 # By ledger, the refusals that are advice. A live referee still makes them, and replay does not.
 ADVICE = {
     "trees": {"accent form", "case folding", "case of an accent"},
@@ -64,7 +78,7 @@ def each(ledgers):
 
 
 def pinning(what):
-    return next(ledger for ledger in LEDGERS if ledger["pins"] == what)
+    return next(ledger for ledger in LEDGERS_1 if ledger["pins"] == what)
 
 
 def entries(blocks):
@@ -90,6 +104,19 @@ def grouped(pairs):
     for key, value in pairs:
         groups.setdefault(key, set()).add(value)
     return groups
+
+
+def reached(admitted):
+    """The reasons and the rulings in the verdicts among these entries."""
+    payloads = (entry["envelope"]["payload"] for entry in admitted if kind_of(entry) == "verdict")
+    verdicts = [json.loads(base64.b64decode(payload)) for payload in payloads]
+    reviews = [review for verdict in verdicts for review in verdict.get("rulings", ())]
+    rulings = [ruling for review in reviews for ruling in review["objections"]]
+    rulings += [ruling for verdict in verdicts for ruling in verdict.get("rebuttals", ())]
+    return (
+        grouped((verdict["outcome"], verdict["reason"]) for verdict in verdicts),
+        grouped((ruling["standing"], ruling["reason"]) for ruling in rulings),
+    )
 
 
 @pytest.fixture(scope="module")
@@ -164,14 +191,17 @@ def test_a_case_has_at_most_200_000_inputs(tmp_path):
         replay(export(tmp_path, pinning("200,000 inputs, and one more")["blocks"], blobs))
 
 
-def test_the_ledgers_reach_every_kind_reason_ruling_and_refusal():
-    admitted = [entry for ledger in LEDGERS for entry in entries(ledger["blocks"])]
-    payloads = (entry["envelope"]["payload"] for entry in admitted if kind_of(entry) == "verdict")
-    verdicts = [json.loads(base64.b64decode(payload)) for payload in payloads]
-    reviews = [review for verdict in verdicts for review in verdict.get("rulings", ())]
-    rulings = [ruling for review in reviews for ruling in review["objections"]]
+def test_the_ledgers_of_rules_1_reach_every_kind_reason_ruling_and_refusal():
+    admitted = [entry for ledger in LEDGERS_1 for entry in entries(ledger["blocks"])]
 
     assert {kind_of(entry) for entry in admitted} == KINDS
-    assert grouped((verdict["outcome"], verdict["reason"]) for verdict in verdicts) == REASONS
-    assert grouped((ruling["standing"], ruling["reason"]) for ruling in rulings) == RULINGS
-    assert {refused["reason"] for ledger in LEDGERS for refused in ledger["refused"]} == REFUSALS
+    assert reached(admitted) == (REASONS, RULINGS)
+    assert {refused["reason"] for ledger in LEDGERS_1 for refused in ledger["refused"]} == REFUSALS
+
+
+def test_the_ledgers_of_rules_2_reach_every_kind_reason_ruling_and_new_refusal():
+    admitted = [entry for ledger in LEDGERS_2 for entry in entries(ledger["blocks"])]
+
+    assert {kind_of(entry) for entry in admitted} == KINDS | {"erasure"}
+    assert reached(admitted) == (REASONS_2, RULINGS_2)
+    assert {refused["reason"] for ledger in LEDGERS_2 for refused in ledger["refused"]} >= NEW_REFUSALS

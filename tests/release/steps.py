@@ -1,4 +1,4 @@
-"""The only private names that test_rules_1.py needs. When they move, change this file and nothing else.
+"""The only private names that test_rules.py needs. When they move, change this file and nothing else.
 
 Replay shows neither assignments nor the ticks that a referee would sign. It also checks signers and
 duplicates before the rules do, and so would hide a gap that a live referee has.
