@@ -18,3 +18,15 @@ debug = functools.partial(_log, logging.DEBUG)
 info = functools.partial(_log, logging.INFO)
 warning = functools.partial(_log, logging.WARNING)
 is_verbose = functools.partial(_logger.isEnabledFor, logging.DEBUG)
+
+_FAILED_ATTEMPT = "The agent %s failed in case %.12s: %r"
+
+
+def failed_attempt(agent: str, case: str, error: str) -> None:
+    """The message has the fields too, because the standard handlers print nothing else."""
+    _logger.warning(_FAILED_ATTEMPT, agent, case, error, extra={"agent": agent, "case": case, "error": error})
+
+
+def is_failed_attempt(record: logging.LogRecord) -> bool:
+    """For a handler whose reader also gets the case's report, which shows each failure."""
+    return record.msg is _FAILED_ATTEMPT

@@ -31,9 +31,10 @@ MARKS = {
     "cli/test_code_template.py": {"template": 1},
     "cli/test_manual.py": {"own-server": 2, "coder": 1, "package": 1, "webhook": 1},
     "fleet/test_joining.py": {"new-member": 4, "owner": 1},
-    "hooks/test_installing.py": {"hook": 1},
+    "hooks/test_installing.py": {"hook": 2},
     "insight/test_tables_readers.py": {"tables": 4},
     "patterns/conftest.py": {"example": 6},
+    "postgres/test_boards.py": {"gate": 1},
     "test_samples.py": {"demo": 2, "receipt": 1, "console": 1, "pager": 1, "access": 1, "mcp": 2}
     | {"deploy": 3, "limits": 1, "reflection": 1, "snapshot": 3},
     "test_tutorial.py": {"tutorial": 21},

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urldefrag, urljoin
 
+from ._extras import how_to_install
 from ._json_text import parse
 
 try:
@@ -16,9 +17,7 @@ try:
     from referencing.exceptions import Unresolvable
     from referencing.jsonschema import specification_with
 except ModuleNotFoundError:
-    raise ModuleNotFoundError(
-        "it needs the extra `json-schema`. In your clone of Blackboard, run: pip install '.[json-schema]'"
-    ) from None
+    raise ModuleNotFoundError(f"it needs the extra `json-schema`. {how_to_install('json-schema')}") from None
 
 _SCHEMA_BYTES_MAX = 64 * 1024 * 1024
 

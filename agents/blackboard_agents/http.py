@@ -18,15 +18,14 @@ import msgspec
 
 from blackboard import Finding, Work, declare
 
+from ._extras import how_to_install
 from ._json_text import parse
 from ._patterns import Patterns, matches
 
 try:
     import httpx2
 except ModuleNotFoundError:
-    raise ModuleNotFoundError(
-        "it needs the extra `http`. In your clone of Blackboard, run: pip install '.[http]'"
-    ) from None
+    raise ModuleNotFoundError(f"it needs the extra `http`. {how_to_install('http')}") from None
 
 MIB = 1024 * 1024
 FILES_BYTES_MAX = 64 * MIB

@@ -17,7 +17,7 @@ from blackboard._rules import RETRYABLE, is_same_candidate, matching_paths, stat
 
 from .case import CaseFile, RoundFile
 from .story import stated_in
-from .wording import explained, plural
+from .wording import explained, plural, short
 
 __all__ = [
     "RETRYABLE",  # for the faces, which may not import the rules
@@ -28,6 +28,7 @@ __all__ = [
     "escalation_of",
     "handoff_of",
     "question_of",
+    "remedy_of",
 ]
 
 Kind = Literal["claim", "evidence", "objection", "failure", "assertion", "rebuttal"]
@@ -135,6 +136,17 @@ def escalation_of(file: CaseFile, verdict_id: str | None = None) -> Handoff | No
         or list(verdict.review),
         answers=["approve", "decline", *steering],
     )
+
+
+def remedy_of(file: CaseFile, program: str = "blackboard") -> str:
+    """What to try before deciding, if the case waits only for want of a sound answer from its agents."""
+    verdict = file.standing
+    if not (verdict and verdict.outcome == "escalated" and verdict.reason in RETRYABLE):
+        return ""
+    again = (
+        f"run `{program} retry {short(file.id)}`" if file.rules > 1 else "run the work again as a new case"
+    )
+    return f"Mend the cause, then {again}. Decide this case only if that can't be done."
 
 
 class Question(NamedTuple):

@@ -26,6 +26,13 @@ if TYPE_CHECKING:
 _EXTRA = ("jinja2", "markupsafe", "starlette", "uvicorn")
 
 
+def _missing_extra(what: str, extra: str) -> UsageError:
+    return UsageError(
+        f'{what} needs the extra `{extra}`. In a clone of Blackboard, run: pip install ".[{extra}]". '
+        f'With no clone, give its git URL: pip install "blackboard-bus[{extra}] @ git+URL"'
+    )
+
+
 @click.command()
 @click.argument("export", metavar="[EXPORT]", type=path_type, required=False)
 @click.option(
@@ -54,7 +61,7 @@ def ui(options: Options, export: Path | None, listen: str, hosts: Sequence[str],
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] not in _EXTRA:
             raise
-        raise UsageError('The console needs the extra `ui`. In a clone: pip install ".[ui]"') from None
+        raise _missing_extra("The console", "ui") from None
 
     async def serve(source: Source) -> None:
         async with source:
@@ -82,7 +89,7 @@ def ui(options: Options, export: Path | None, listen: str, hosts: Sequence[str],
 def mcp(options: Options, root: Path | None, policy: str | None) -> None:
     """Serve MCP on stdin and stdout, so that a coding agent can submit its changes."""
     if find_spec("mcp") is None:
-        raise UsageError('`blackboard mcp` needs the extra `mcp`. In a clone, run: pip install ".[mcp]"')
+        raise _missing_extra("`blackboard mcp`", "mcp")
 
     from blackboard._mcp.gate import Gate
     from blackboard._mcp.tools import server_for

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from blackboard._log import is_failed_attempt
+
 from .terminal import printable
 
 _OWN_ATTRIBUTES = frozenset([*vars(logging.makeLogRecord({})), "message", "asctime"])
@@ -21,6 +23,11 @@ class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         fields = {key: value for key, value in vars(record).items() if key not in _OWN_ATTRIBUTES}
         event: Any = {"event": record.getMessage(), "level": record.levelname.lower(), **fields}
+        if is_failed_attempt(record):
+            # Only a service logs it. Any other command shows the failure in its report.
+            if not logging.getLogger(record.name).isEnabledFor(logging.INFO):
+                return
+            event |= {"event": "An agent failed.", "level": "info"}
         if record.exc_info:
             event["exc_info"] = record.exc_info
         for processor in _processors(self._as_json):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from blackboard._api.answers import clip
-from blackboard._cases.brief import Handoff, Quoted, handoff_of
+from blackboard._cases.brief import Handoff, Quoted, handoff_of, remedy_of
 from blackboard._cases.case import CaseFile, RoundFile
 from blackboard._cases.story import Part, tries_of
 from blackboard._cases.wording import RULINGS, STEERED, explained, plural, short, speaker
@@ -31,7 +31,7 @@ def as_markdown(file: CaseFile) -> str:
         verb = "Cancelled" if decision.body.action == "cancel" else "Decided"
         head += [f"{verb} by {_span(decision.body.author)}:", _fence(decision.body.reason)]
     if handoff := handoff_of(file):
-        head += _brief(handoff)
+        head += _brief(handoff, remedy_of(file))
     parts, size = [], 0
     # The latest round first: it is what a reader came for, and what must survive the cut.
     for part in (
@@ -46,8 +46,10 @@ def as_markdown(file: CaseFile) -> str:
     return "\n\n".join(parts)
 
 
-def _brief(handoff: Handoff) -> Iterator[str]:
+def _brief(handoff: Handoff, remedy: str) -> Iterator[str]:
     yield "### For a person to decide"
+    if remedy:
+        yield remedy
     if handoff.warning:
         yield f"**{handoff.warning}**"
     best = None if handoff.best is handoff.candidate else handoff.best

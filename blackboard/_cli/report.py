@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from blackboard._api.views import assertions_of, evidence_of, objections_of, rebuttals_of
 from blackboard._board.session import Awaited, Order
-from blackboard._cases.brief import Candidate, Handoff, Point, handoff_of
+from blackboard._cases.brief import RETRYABLE, Candidate, Handoff, Point, handoff_of
 from blackboard._cases.case import CaseFile, RoundFile
 from blackboard._cases.story import Part, Stated, Try, tries_of
 from blackboard._cases.wording import (
@@ -166,7 +166,9 @@ def _next_commands(file: CaseFile, handoff: Handoff | None, order: Order | None)
     if handoff:
         others = "--decline, or --revise" if "revise" in handoff.answers else "--decline"
         if "retry" in handoff.answers:
-            yield f"retry {case}"
+            yield f"retry {case}  # once the cause is mended"
+        elif handoff.reason in RETRYABLE:
+            yield "run ...  # the same work as a new case, once the cause is mended"
         yield f"decide {case} --approve --reason TEXT  # or {others}"
     elif verdict and verdict.outcome == "revise" and not file.opening.brought:
         yield f"run --case {case}"

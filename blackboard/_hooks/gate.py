@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from blackboard._api.answers import clean, clip
-from blackboard._cases.brief import handoff_of
+from blackboard._cases.brief import handoff_of, remedy_of
 from blackboard._cases.wording import explained, plural, short
 from blackboard._config.config import CONFIG_FILE
 from blackboard._files import git_snapshot
@@ -214,13 +214,13 @@ class Hook:
         return gate_on_disk(board, self.repository.top, self.call.policy)
 
     def _as_before(self, last: Progress) -> Answer | None:
-        """A person may have decided meanwhile. A commit that was stopped is tried again."""
+        """A person may have decided or retried meanwhile. A commit that was stopped is tried again."""
         if last.is_clear:
             return Answer("clear", last.text)
         if case := last.case:
             with suppress(RefusedError):  # the ledger is a new one
                 file, _ = self.call.in_session(self.board, lambda session: session.case(case))
-                if file.standing and file.standing.outcome == "approved":
+                if file.standing and file.standing.outcome in ("approved", "verified"):
                     return self._answer_for(file)
         return None if self.call.host == GIT else Answer("open", last.text)
 
@@ -289,8 +289,14 @@ class Hook:
         causes = [
             clip(point.text, _CAUSE_BYTES_MAX) for point in (handoff.points if handoff else ()) if point.cause
         ]
-        decide = f"See `{program} show {case}`, then `{program} decide {case} --approve --reason TEXT`."
-        return not_verified("\n".join([f"A person must look: {explained(verdict)}.", *causes[:3], decide]))
+        lines = [f"A person must look: {explained(verdict)}.", *causes[:3]]
+        if remedy := remedy_of(file, program):
+            repin = (
+                f"run `{program} hook install git` again" if self.call.host == GIT else "start a new session"
+            )
+            lines += [remedy, f"If you change the gate, also {repin}."]
+        decide = f"`{program} decide {case} --approve --reason TEXT`"
+        return not_verified("\n".join([*lines, f"To decide, see `{program} show {case}`, then {decide}."]))
 
     def _note_verified(self, after: Snapshot, gate: Gate) -> None:
         """Only if HEAD has just the files that were verified."""

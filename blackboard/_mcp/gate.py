@@ -26,6 +26,7 @@ from blackboard._files.blobs import Blob
 from blackboard._files.git import repository_for
 from blackboard._files.repository import NoRepositoryError
 from blackboard._files.trees import STATE_FOLDER, walk
+from blackboard._log import is_failed_attempt
 from blackboard._records.errors import ConfigError, UsageError
 from blackboard._tasks import stop
 
@@ -143,7 +144,7 @@ class NoteTaker(logging.Handler):
     """Warnings such as "submodules are empty" are for the agent, which never sees stderr."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        notes = _notes.get()
+        notes = None if is_failed_attempt(record) else _notes.get()
         if notes is not None and record.levelno >= logging.WARNING and len(notes) < _NOTES_MAX:
             notes.append(record.getMessage())
 

@@ -17,6 +17,7 @@ from pydantic import Field
 from blackboard._api import answers
 from blackboard._api.answers import clip
 from blackboard._board.session import Awaited
+from blackboard._cases.brief import remedy_of
 from blackboard._cases.case import CaseFile
 from blackboard._cases.story import stated_in
 from blackboard._cases.wording import STEERED, explained, short, speaker, waiting_for
@@ -126,6 +127,10 @@ def reply_of(file: CaseFile, awaited: Sequence[Awaited], notes: list[str]) -> Re
         rulings = reply.assertions if each.kind == "assertion" else reply.rebuttals
         rulings.append(each.ruling.reason if each.ruling else "unruled")
     reply.next = _CANCELLED if verdict.reason == "cancelled" else _NEXT[verdict.outcome]
+    if remedy := remedy_of(file):
+        reply.next = (
+            f"Stop, and tell the user why the gate could not judge this, and what they can do: {remedy}"
+        )
     if verdict.outcome == "revise" and file.rules > 1:
         reply.next += _CITE * verdict.uncited + _OR_REBUT * bool(reply.objections) + _REPEATS
     gathered = (each for round_ in file.rounds for each in round_.gathered().evidence)

@@ -256,7 +256,7 @@ class JobRunner:
         if not isinstance(outcome, Failed):
             return outcome
         failure = self._composer(job, None, charged).failure(outcome.error, self._secrets, _ms_since(began))
-        log.info("An agent failed.", agent=self._agent.name, case=job.case, error=failure.error)
+        log.failed_attempt(self._agent.name, job.case, failure.error)
         try:
             return await self._submit(failure, [])
         except RefusedError as error:

@@ -150,7 +150,9 @@ def test_a_generators_tool_calls_are_shown_once_and_before_its_claims(cli, board
 def test_a_retried_round_shows_each_try(cli, board):
     down = board.write("down", "")
     case = cli.json("run", "Ship", *A, status=3)["case"]
-    assert f"Next: blackboard retry {case[:12]}\n" in cli("retry", case, status=3).stdout
+    again = cli("retry", case, status=3)
+    assert f"Next: blackboard retry {case[:12]}  # once the cause is mended\n" in again.stdout
+    assert "failed" not in again.stderr  # the report has it
     down.unlink()
 
     report = cli("retry", case[:8]).stdout

@@ -139,9 +139,11 @@ def test_hooks_that_other_repositories_share_are_left_alone(project, cli, tmp_pa
 
 def test_the_guides_commands_work(folder):
     start(folder, {"test_a.py": "def test_a():\n    pass\n"})
-    [(_, sample)] = blocks(ROOT / "docs/guides/hooks.md", "hook")
+    sample = "".join(text for _, text in blocks(ROOT / "docs/guides/hooks.md", "hook"))
 
     process = folder.start(sample, program=SHELL, PATH=VENV_PATH)
 
     assert process.wait() == 0, process.stderr
     assert "hook run claude-code" in (folder.path / ".claude/settings.json").read_text()
+    answer = json.loads(process.stdout.splitlines()[-1])
+    assert (answer["decision"], "test_trial" in answer["reason"]) == ("block", True)

@@ -168,6 +168,35 @@ def test_when_a_person_is_needed_the_agent_stops_and_an_approval_counts(project,
     assert allowed(send()).startswith("Blackboard: approved")
 
 
+@pytest.mark.parametrize("host", ["claude-code", "git"])
+def test_the_advice_for_a_check_that_could_not_run_works_once_the_config_is_mended(project, send, cli, host):
+    config = CONFIG.replace('"gate"', '"gate"\nrules = 2').replace(
+        '"team.py:look"', '"team.py:look"\nretries = 0'
+    )
+    team = "from blackboard import Finding\nlook = lambda work: Finding(work.settings['outcome'])"
+    commit(project, {"blackboard.toml": config, "team.py": team})
+    cli("hook", "install", host)
+    send("SessionStart")
+    project.write("app.py", "new")
+    git(project, "add", "app.py")
+
+    told = cli("hook", "run", "git", status=1).stderr if host == "git" else allowed(send())
+
+    [case] = (row["case"][:12] for row in cli.json("cases"))
+    assert told.index("KeyError") < told.index(f"`blackboard retry {case}`") < told.index("--approve")
+    project.write(
+        "blackboard.toml", config.replace("retries = 0", 'retries = 0\nwith = { outcome = "pass" }')
+    )
+    assert cli.json("retry", case)["outcome"] == "verified"
+    if host == "git":
+        assert "`blackboard hook install git` again" in told
+        cli("hook", "install", "git")
+        cli("hook", "run", "git")
+    else:
+        project.write("blackboard.toml", config)
+        assert allowed(send()).startswith(f"Blackboard: verified, in case {case}")
+
+
 def test_with_no_pin_the_base_is_the_best_that_is_known_and_is_named(project, send, cli, tmp_path):
     def base(session):
         return sent_back(send(session_id=session)).split("The base is ")[1].split(".\n")[0]

@@ -1,8 +1,11 @@
+import pytest
+
 from blackboard import Agent, Board, Critique, Draft, Finding, Objection, Policy
 from blackboard._cases.brief import handoff_of
 from blackboard._cli.markdown import as_markdown
 from blackboard._cli.report import summary
 from blackboard._cli.terminal import show
+from blackboard._mcp.tools import reply_of
 
 
 def scored(work):
@@ -100,6 +103,24 @@ async def test_with_no_claim_it_says_that_an_approval_accepts_nothing():
     assert [(point.kind, point.author, point.cause) for point in handoff.points] == [
         ("failure", "writer", True)
     ]
+
+
+@pytest.mark.parametrize(("rules", "again"), [(1, "as a new case"), (2, "blackboard retry ")])
+async def test_a_broken_agent_is_logged_and_each_face_advises_mending_it_first(rules, again, caplog, capsys):
+    broken = Agent("tests", lambda work: work.files["m"], role="verifier", tier="test", retries=0)
+    async with Board([broken], Policy(require=["tests"]), rules=rules) as board:
+        result = await board.run("Count to ten", candidate={"n": "10"})
+        file, _ = await board._session.case(result.case)
+    show(summary(file, (), "blackboard"))
+
+    [(logger, level, message)] = caplog.record_tuples
+    assert (logger, level) == ("blackboard", 30)
+    assert message.startswith(f"The agent tests failed in case {result.case[:12]}: ")
+    assert "KeyError" in message
+    first, second = capsys.readouterr().out.splitlines()[-2:]
+    assert (again in first, "mended" in first, "--approve" in second) == (True, True, True)
+    for text in (as_markdown(file), reply_of(file, (), []).next):
+        assert again in text.partition("Mend the cause")[2]
 
 
 async def test_show_ends_with_the_brief(capsys):

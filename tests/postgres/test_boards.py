@@ -10,6 +10,7 @@ import pytest
 
 from blackboard import Agent, Board, ConfigError, Policy
 from tests.board.team import payloads
+from tests.support.docs import blocks
 from tests.support.folder import ROOT
 from tests.support.waiting import eventually, skip_ahead
 
@@ -44,6 +45,24 @@ def test_a_stale_or_undated_snapshot_escalates(tmp_path, header):
     result = gate.run_sync("migrate", candidate={"up.sql": "ALTER TABLE t ADD b int"})
 
     assert (result.outcome, result.reason) == ("escalated", "stale")
+
+
+async def test_the_guides_config_works_and_a_retry_follows_each_mend(tmp_path):
+    [(_, config)] = blocks(ROOT / "docs/guides/migrations.md", "gate")
+    rows = "CREATE TABLE subscribers AS SELECT 1 id, 'yearly' plan;"
+    (tmp_path / "snapshot.sql").write_text(rows)
+    (tmp_path / "blackboard.toml").write_text(config)
+
+    async with Board.open(tmp_path) as gate:
+        undated = await gate.run("Add", candidate={"up.sql": "ALTER TABLE subscribers ADD b int"})
+        assert undated.reason == "stale"
+        header = undated.evidence[0].output.rpartition("first line: ")[2]
+        header = header.replace("YYYY-MM-DDTHH:MM:SS", time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime()))
+        (tmp_path / "snapshot.sql").write_text(f"{header}\n{rows}")
+        assert (await gate.retry(undated.case)).outcome == "verified"
+
+        loss = await gate.run("Drop", candidate={"up.sql": "ALTER TABLE subscribers DROP plan"})
+        assert (loss.outcome, loss.reason) == ("escalated", "asked")
 
 
 async def test_an_empty_table_is_on_record_under_the_name_that_an_audit_reads(tmp_path):

@@ -143,6 +143,7 @@ def test_an_assert_must_return_true(shop):
 
     assert finding.outcome == "fail"
     assert re.findall("ASSERT FAILED: (.*)", finding.output) == queries[1:]
+    assert finding.output.count("the fault may be in the `assert` itself") == 1
 
 
 async def test_eight_dry_runs_at_once_do_not_disturb_one_another(shop):

@@ -4,6 +4,7 @@ import msgspec
 
 from blackboard import Critique, Draft, Finding, Request, Work, declare
 
+from .._extras import how_to_install
 from .settings import Settings
 
 try:
@@ -12,9 +13,7 @@ try:
     from .session import session
     from .verifier import classify, judge
 except ModuleNotFoundError:
-    raise ModuleNotFoundError(
-        "it needs the extra `llm`. In your clone of Blackboard, run: pip install '.[llm]'"
-    ) from None
+    raise ModuleNotFoundError(f"it needs the extra `llm`. {how_to_install('llm')}") from None
 
 
 @declare(("generator", "critic", "verifier"), settings=Settings, tier="opinion")

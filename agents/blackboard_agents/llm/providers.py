@@ -7,6 +7,7 @@ from typing import Any
 import httpx2
 from pydantic_ai.models import Model
 
+from .._extras import how_to_install
 from .settings import Settings
 
 _KEY_VARIABLES = {
@@ -65,7 +66,7 @@ def connect(settings: Settings, key: str | None, http: httpx2.AsyncClient) -> Mo
         return build[settings.provider](settings, key or _NO_KEY, http)
     except ImportError:
         raise ModuleNotFoundError(
-            f"{settings.model} needs the extra `llm`. In your clone of Blackboard, run: pip install '.[llm]'"
+            f"{settings.model} needs the extra `llm`. {how_to_install('llm')}"
         ) from None
 
 

@@ -26,6 +26,7 @@ _NAME_BYTES_MAX = 200
 _FINDINGS_MAX = 100
 _NO_ERROR = "The migration ran with no error."
 _UP, _DOWN = "Statements:", "The way back:"
+_UNDATED = "To date it for max_age, make its first line: -- blackboard snapshot, as of YYYY-MM-DDTHH:MM:SSZ"
 _NO_PERSON = "A person must decide this. Rules 1 can't call one, so it fails: set `rules = 2` under [board]."
 
 
@@ -117,6 +118,7 @@ class _Trial:
         if failed and not self.faults:
             parts.append(_NO_PERSON)
         output = "\n\n".join([*parts, *map("\n".join, self._sections), *self.notes, source])
+        output += "" if as_of else f"\n{_UNDATED}"
         output = self._secrets.blank_text(output)
         attachments = _empty_tables(self._empty) if self._empty and not self.faults else {}
         return Finding(
@@ -127,7 +129,9 @@ class _Trial:
             attachments=attachments,
             needs_human=needs_human,
             boilerplate=[
-                line for line in (_NO_ERROR, _UP, _DOWN, _NO_PERSON, source) if line in output.splitlines()
+                line
+                for line in (_NO_ERROR, _UP, _DOWN, _NO_PERSON, source, _UNDATED)
+                if line in output.splitlines()
             ],
         )
 

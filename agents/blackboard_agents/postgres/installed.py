@@ -11,7 +11,9 @@ from pathlib import Path
 
 from blackboard import ConfigError
 
-INSTALL_EXTRA = "In a checkout of Blackboard, run: pip install '.[postgres]'"
+from .._extras import how_to_install
+
+INSTALL_EXTRA = how_to_install("postgres")
 
 # Packagers keep the server's programs off PATH.
 _HOMES = (

@@ -288,7 +288,9 @@ class Judge:
         except psycopg.Error as error:
             if observer.broken:
                 raise
-            return f"ERROR: {error}\nSQLSTATE: {error.sqlstate}"
+            # The snapshot can't tell the two apart: an assert may name what the migration was to create.
+            whose = "It could not run, so the fault may be in the `assert` itself, and not in the migration."
+            return f"ERROR: {error}\nSQLSTATE: {error.sqlstate}\n{whose}"
         wrong = [row for row in rows if not row or any(value is not True for value in row)]
         if rows and not wrong:
             return ""
