@@ -5,6 +5,7 @@ python -m tests.limits.capped EMPTY_FOLDER [--all] [PART_OF_A_NAME...]
 
 import faulthandler
 import json
+import logging
 import os
 import resource
 import signal
@@ -14,6 +15,7 @@ import traceback
 from pathlib import Path
 
 from blackboard import BlackboardError
+from blackboard._log import is_failed_attempt
 
 from .table import LIMITS
 
@@ -55,4 +57,6 @@ def main(folder, *words):
 
 
 if __name__ == "__main__":
+    # An answer past a limit is a failed attempt. Any other warning is a surprise.
+    logging.getLogger("blackboard").addFilter(lambda record: not is_failed_attempt(record))
     main(str(Path(sys.argv[1]).resolve()), *sys.argv[2:])

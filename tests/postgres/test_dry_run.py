@@ -198,4 +198,4 @@ def test_the_reports_own_headers_carry_no_objection(shop):
     finding = check(shop, "DELETE FROM visits")
 
     assert finding.boilerplate[:2] == ["The migration ran with no error.", "Statements:"]
-    assert finding.boilerplate[2:] == finding.output.splitlines()[-1:]
+    assert finding.boilerplate[2:] == finding.output.rpartition("\n\n")[2].splitlines()
