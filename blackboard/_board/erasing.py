@@ -43,8 +43,8 @@ class Erased:
     """What `erase` did or, in a dry run, would do."""
 
     cases: list[str]
-    ended: list[str]
-    """Those of them that were still open, and were declined first."""
+    declined: list[str]
+    """Those of them that were still open, and so were declined first."""
     kept: dict[str, list[str]] = field(default_factory=dict)
     """By another case, the names of erased files whose content stays, because that case holds it too."""
 
@@ -87,17 +87,17 @@ class Erasing(Steering):
         self.operator(membership)
         # All are chosen before any is erased, so that a mistyped ID costs nothing.
         chosen = {file.id: file.is_final async for file in self._chosen(client, prefixes, wanted, age_ms)}
-        ended = [case for case, is_final in chosen.items() if not is_final]
+        still_open = [case for case, is_final in chosen.items() if not is_final]
         if dry_run:
-            return Erased(cases=list(chosen), ended=ended)
+            return Erased(cases=list(chosen), declined=still_open)
         if archive and chosen:  # before any case is declined, which can't be undone either
             with _writing_to(archive):
                 (archive / BLOBS).mkdir(parents=True, exist_ok=True)
                 tempfile.TemporaryFile(dir=archive).close()
             await _check_witnessed(client)
-        for case in ended:
+        for case in still_open:
             await self._end(case, reason)
-        if archive and ended:
+        if archive and still_open:
             await _check_witnessed(client)
         names: dict[str, str] = {}  # by digest, the name of a file with that content
         digests: dict[str, str] = {}  # of each case's records, which no longer change
@@ -111,7 +111,7 @@ class Erasing(Steering):
                     await self._archive(client, file, list(blobs), archive)
         for some in groups(digests, _AT_ONCE):
             await all_of(self._sign(client, case, digests[case], reason) for case in some)
-        return Erased(cases=list(chosen), ended=ended, kept=await self._purge(client, names))
+        return Erased(cases=list(chosen), declined=still_open, kept=await self._purge(client, names))
 
     async def _chosen(
         self, client: Client, prefixes: Sequence[str], wanted: CaseFilter, age_ms: int | None

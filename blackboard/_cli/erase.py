@@ -72,9 +72,9 @@ def erase(
 
 
 def _planned(erased: Erased, goals: list[str]) -> Iterator[Line]:
-    ended = set(erased.ended)
+    still_open = set(erased.declined)
     for case, goal in zip(erased.cases, goals, strict=True):
-        yield [f"{short(case)}  ", one_line(goal, 70), dim("  (still open)" if case in ended else "")]
+        yield [f"{short(case)}  ", one_line(goal, 70), dim("  (still open)" if case in still_open else "")]
     yield [f"This would erase {plural(len(erased.cases), 'case')}. Nothing was changed."]
 
 
@@ -82,8 +82,8 @@ def _done(erased: Erased, archive: Path | None) -> Iterator[Line]:
     from blackboard._files.trees import some_of
 
     yield [f"Erased {plural(len(erased.cases), 'case')}: {some_of([short(case) for case in erased.cases])}."]
-    if erased.ended:
-        yield [f"Declined first, as still open: {some_of([short(case) for case in erased.ended])}."]
+    if erased.declined:
+        yield [f"Declined first, as still open: {some_of([short(case) for case in erased.declined])}."]
     if archive:
         yield [f"Their receipts and files are in {archive}."]
     for case, names in erased.kept.items():

@@ -183,6 +183,7 @@ class Notifier:
 
     async def _try(self, owed: str, *, again: bool) -> None:
         case, _, verdict = owed.partition(" ")
+        is_gone = False
         try:
             trouble = await self._notify((await self._session.case(case))[0], verdict or None)
         except (LedgerError, RefusedError) as error:
@@ -191,7 +192,7 @@ class Notifier:
         if trouble is None:
             self._outbox.delivered(owed)
             del self._failures[owed]
-            log.info("Told of an escalation.", case=case)
+            log.info("Dropped an erased case." if is_gone else "Told of an escalation.", case=case)
             return
         self._outbox.failed(owed)
         self._failures[owed] += 1

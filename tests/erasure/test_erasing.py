@@ -69,7 +69,7 @@ async def test_nothing_of_a_case_is_left_and_every_proof_holds(make_board, tmp_p
 
     erased = await board.erase(secret[:8], reason="Request 41.")
 
-    assert (erased.cases, erased.ended, erased.kept) == ([secret], [], {last: ["shared.txt"]})
+    assert (erased.cases, erased.declined, erased.kept) == ([secret], [], {last: ["shared.txt"]})
     assert not holding(tmp_path / "board", *tmp_path.glob("nats-*"))
     await eventually(lambda: not holding(tmp_path / "tmp"))
     await run(board, "plum")
@@ -119,7 +119,7 @@ async def test_an_open_case_is_ended_first_and_a_late_answer_brings_nothing_back
     case = await board.submit(SECRET, candidate={"a": SECRET}, key="request-1")
     await entered.wait()
 
-    assert (await board.erase(case, reason="Leaked.")).ended == [case]
+    assert (await board.erase(case, reason="Leaked.")).declined == [case]
 
     go.set()
     with pytest.raises(RefusedError, match=r"was erased\. To open one like it, use a new key"):

@@ -151,7 +151,7 @@ def find_tools(
 
 
 def _named_venv(venv: str, folder: Path) -> Path:
-    path = Path(os.path.normpath(folder / Path(venv).expanduser()))
+    path = Path(os.path.normpath(folder / os.path.expanduser(venv)))  # noqa: PTH111 (Path's can raise)
     if not (path / "bin" / "python").exists():
         raise FileNotFoundError(f"There is no virtualenv at {path} on this worker. Make it, or mend `venv`.")
     return path

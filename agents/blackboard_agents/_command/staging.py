@@ -264,7 +264,7 @@ class Stager:
 
 
 def _mount(name: str, folder: Path) -> Path:
-    path = Path(os.path.normpath(folder / Path(name).expanduser()))
+    path = Path(os.path.normpath(folder / os.path.expanduser(name)))  # noqa: PTH111 (Path's can raise)
     if not path.exists():
         raise FileNotFoundError(f"There is no {path} on this worker. Make it, or take it out of `mounts`.")
     if path.resolve() in (folder.resolve(), Path.home().resolve()) or ".blackboard" in path.resolve().parts:
