@@ -1,31 +1,35 @@
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# More than two cores can run at once, because many tests wait for servers.
+PARALLEL := --numprocesses 4 --dist worksteal
+# With this set, each of the many processes that tests start would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-nats test-postgres test-lowest chaos bench gate lint format schemas programs compiled clean
+.PHONY: demo test test-nats test-postgres test-lowest chaos bench gate lint format schemas programs clean
 
 demo: .venv/installed
 	@$(BIN)/python examples/unique_emails/demo.py
 
-test: lint programs compiled .tools/lowest-core/installed
-	$(BIN)/pytest --numprocesses 3
+test: lint programs .tools/lowest-core/installed
+	$(BIN)/pytest $(PARALLEL)
 	@$(MAKE) --no-print-directory test-nats
-	.tools/lowest-core/bin/pytest --numprocesses 3 $(LOWEST_CORE_TESTS)
+	.tools/lowest-core/bin/pytest $(PARALLEL) $(LOWEST_CORE_TESTS)
 
 # Again, on a nats-server as recent as that of deploy/. The other tests take the system's own.
 NATS_TESTS := tests/deploy/test_deploy.py::test_the_containers_verify_a_case_with_only_what_they_mount \
 	tests/fleet/test_access.py tests/referee/test_replica.py tests/bus/test_connection.py
-test-nats: programs compiled
+test-nats: programs .venv/installed-dev
 	@if [ -x .tools/recent/nats-server ]; then \
 		.tools/recent/nats-server --version && \
-		NATS_SERVER="$(CURDIR)/.tools/recent/nats-server" $(BIN)/pytest --numprocesses 3 $(NATS_TESTS); \
+		NATS_SERVER="$(CURDIR)/.tools/recent/nats-server" $(BIN)/pytest $(PARALLEL) $(NATS_TESTS); \
 	else \
 		echo "SKIPPED the tests on a recent nats-server: there is no .tools/recent/nats-server."; \
 	fi
 
 # The migration gate again, on the newest PostgreSQL. The other tests take the system's own.
-test-postgres: programs compiled
+test-postgres: programs .venv/installed-dev
 	@sh scripts/install-programs postgres
-	PATH="$(CURDIR)/.tools/postgres/bin:$$PATH" $(BIN)/pytest --numprocesses 3 tests/postgres
+	PATH="$(CURDIR)/.tools/postgres/bin:$$PATH" $(BIN)/pytest $(PARALLEL) tests/postgres
 
 # On the lowest versions that pyproject.toml allows. `make test` runs a few of them, with no extra installed.
 LOWEST_CORE_TESTS := tests/cli/test_run.py tests/fleet/test_up.py \
@@ -34,13 +38,13 @@ LOWEST_CORE_TESTS := tests/cli/test_run.py tests/fleet/test_up.py \
 LOWEST_TESTS := --ignore tests/replay/test_outside.py --ignore tests/integrations/test_langgraph.py \
 	--ignore tests/insight/test_tables_readers.py \
 	--deselect tests/schemas/test_schemas.py::test_the_generated_files_have_not_drifted
-test-lowest: programs compiled .tools/lowest-all/installed
-	.tools/lowest-all/bin/pytest --numprocesses 3 $(LOWEST_TESTS)
+test-lowest: programs .tools/lowest-all/installed
+	.tools/lowest-all/bin/pytest $(PARALLEL) $(LOWEST_TESTS)
 
-chaos: programs compiled
+chaos: programs .venv/installed-dev
 	$(BIN)/python -m tests.chaos $(ARGS)
 
-bench: compiled
+bench: .venv/installed-dev
 	@sh scripts/install-programs bench
 	@$(BIN)/python -m benchmarks.speed $(ARGS)
 
@@ -64,10 +68,6 @@ schemas: .venv/installed-dev
 
 programs:
 	@sh scripts/install-programs
-
-# As an install would. Where PYTHONDONTWRITEBYTECODE is set, each process would compile the source again.
-compiled: .venv/installed-dev
-	@$(BIN)/python -m compileall -q -x /templates/ blackboard agents
 
 clean:
 	rm -rf .venv .tools .demo .bench examples/js_verifier/node_modules

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from contextlib import AsyncExitStack
@@ -13,6 +14,12 @@ from tests.support.waiting import SECONDS
 
 # A shell's background job ignores SIGINT, and the processes that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# The suite imports much, and looking through all of it for garbage took a twentieth of its time.
+gc.set_threshold(20_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

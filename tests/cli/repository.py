@@ -1,8 +1,14 @@
 """A small Python project in git, with pytest and ruff in its virtualenv."""
 
+import functools
 import os
+import shutil
 import subprocess
 import sys
+import sysconfig
+import tempfile
+import venv
+from pathlib import Path
 
 GOOD = {"src/calc.py": "def add(a, b):\n    return b + a\n"}
 BUG = {"src/calc.py": "def add(a, b):\n    return a - b\n"}
@@ -39,4 +45,20 @@ def start(folder, files=PROJECT, branch="main"):
 
 
 def add_venv(path):
-    (path / ".venv").symlink_to(sys.prefix)
+    (path / ".venv").symlink_to(_venv().name)
+
+
+@functools.cache
+def _venv():
+    """Only pytest and ruff. The plugins in our own virtualenv would make each run four times as slow."""
+    folder = tempfile.TemporaryDirectory()
+    venv.create(folder.name, symlinks=True)
+    ours, theirs = Path(sysconfig.get_path("purelib")), Path(folder.name)
+    site = theirs / ours.relative_to(sys.prefix)
+    for package in ("pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments"):
+        shutil.copytree(ours / package, site / package)
+    shutil.copy(ours / "py.py", site)
+    shutil.copy(Path(sys.prefix, "bin/ruff"), theirs / "bin")
+    program = Path(shutil.copy(Path(sys.prefix, "bin/pytest"), theirs / "bin"))
+    program.write_text(program.read_text().replace(sys.prefix, folder.name))
+    return folder
