@@ -10,8 +10,9 @@ from blackboard import Agent, Policy
 from blackboard._cli.main import cli
 from blackboard._config.config_file import load_config
 from blackboard._worker.loading import load_agent
-from tests.support.docs import NOT_RUN, PAGES, SHELL, VENV_PATH, blocks, lines_of, runnable
+from tests.support.docs import NOT_RUN, PAGES, SHELL, blocks, lines_of, runnable
 from tests.support.folder import ROOT
+from tests.support.forked import forked_path
 
 SAMPLES = [
     pytest.param(language, text, id=f"{page.name}-{number}")
@@ -77,7 +78,7 @@ def test_a_sample_runs(folder, language, text):
                 load_agent(config, seat)
         return
     process = folder.start(
-        text, program=SHELL if language == "sh" else [sys.executable, "-c"], PATH=VENV_PATH
+        text, program=SHELL if language == "sh" else [sys.executable, "-c"], PATH=forked_path()
     )
 
     assert process.wait() == 0, process.stderr

@@ -26,6 +26,7 @@ from tests.postgres.test_snapshot import make_databases
 from tests.postgres.test_snapshot_command import USERS
 from tests.support.docs import SHELL, VENV_PATH, blocks, not_printed, runnable
 from tests.support.folder import ROOT
+from tests.support.forked import forked_path
 from tests.support.nats_server import free_port, program
 from tests.support.waiting import SECONDS, until
 
@@ -50,7 +51,7 @@ def start(folder, line, *more, path=VENV_PATH):
 
 
 def shell(folder, script, **env):
-    process = folder.start(script, program=SHELL, PATH=VENV_PATH, **env)
+    process = folder.start(script, program=SHELL, PATH=forked_path(), **env)
     assert process.wait() == 0, process.stderr
     return process.stdout
 

@@ -11,7 +11,9 @@ import pytest
 from blackboard import Agent, Board, Finding, LedgerError, Policy, UsageError, verify
 from blackboard._files.git import read_change, repository_for
 from blackboard._records.files import overlay
+from tests.support.docs import VENV_PATH
 from tests.support.folder import ROOT
+from tests.support.forked import forked_program
 
 from .test_git import Repository
 
@@ -281,7 +283,7 @@ def test_in_a_hook_the_index_of_the_commit_is_gated_by_a_board_in_a_subfolder(re
         agents.c = { role = "verifier", tier = "test", uses = "command", with.run = ["grep", "good", "a.txt"] }
     """
     repo.commit(**{"gate/blackboard.toml": config})
-    command = f"{sys.executable} -m blackboard -C {repo.path}/gate run Commit --staged --once"
+    command = f"PATH='{VENV_PATH}' {forked_program()} -C {repo.path}/gate run Commit --staged --once"
     repo.write(".git/hooks/pre-commit", f"#!/bin/sh\n{command}").chmod(0o755)
     if in_worktree:
         repo.git("worktree", "add", "-q", str((linked := make_folder("linked")).path))

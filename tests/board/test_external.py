@@ -192,7 +192,7 @@ policies.default = { require = ["wet lab"], critics = ["reviewer"] }
 
 
 @pytest.mark.parametrize("a_run_waits", [False, True])
-def test_show_says_how_to_answer_and_that_command_works(folder, a_run_waits):
+def test_show_says_how_to_answer_and_that_command_works(cli, folder, a_run_waits):
     folder.write("blackboard.toml", CONFIG)
     folder.write("team.py", "from blackboard import Critique\nreview = lambda work: Critique()")
     folder.write("a.txt", "text")
@@ -202,12 +202,12 @@ def test_show_says_how_to_answer_and_that_command_works(folder, a_run_waits):
         run = folder.start(*order).says("waiting for wet lab (to answer from outside)")
         case = re.search(r"case (\w+) is on record", run.stderr)[1]
     else:
-        case = folder.run(*order, "--detach").stdout.strip()
+        case = cli(*order, "--detach").stdout.strip()
 
-    shown = folder.run("show", case).stdout
+    shown = cli("show", case).stdout
     assert "Waiting for wet lab (to answer from outside)." in shown
     command = shlex.split(re.search(r"Next: blackboard (.*) --output TEXT", shown)[1])
-    answered = folder.json(*command, "--output-file", "log.txt", "--attach", "a.txt")
+    answered = cli.json(*command, "--output-file", "log.txt", "--attach", "a.txt")
 
     assert (answered["outcome"], answered["evidence"][0]["output"]) == ("verified", "all good [redacted]")
     assert not a_run_waits or run.wait() == 0

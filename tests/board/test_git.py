@@ -7,6 +7,7 @@ import pytest
 from blackboard import Board, LedgerError, UsageError, verify
 from blackboard._files.git import read_change
 from blackboard._store.store import Store
+from tests.support.forked import forked_program
 
 CONFIG = """
 [board]
@@ -82,7 +83,7 @@ def make_every_kind_of_change(repo):
 AFTER = ["dossier é/a b '�\\x00'", "edited 'new'", "link '-> edited'", "renamed 'same'", "script* 'run'"]
 
 
-def test_a_range_gives_edits_additions_deletions_renames_modes_and_links(repo):
+def test_a_range_gives_edits_additions_deletions_renames_modes_and_links(repo, cli):
     make_every_kind_of_change(repo)
     head = repo.commit()
     repo.write("edited", "a bug that is not committed")
@@ -90,13 +91,13 @@ def test_a_range_gives_edits_additions_deletions_renames_modes_and_links(repo):
     result = repo.gate()
 
     assert (result.outcome, seen(result), result.deleted) == ("verified", AFTER, ["moved", "removed"])
-    assert repo.folder.json("show", result.case)["commits"] == {"base": repo.base, "head": head}
+    assert cli.json("show", result.case)["commits"] == {"base": repo.base, "head": head}
 
 
-def test_json_keeps_a_key_that_has_no_value(repo):
+def test_json_keeps_a_key_that_has_no_value(repo, cli):
     repo.write("edited", "new")
 
-    result = repo.folder.json("run", "gate it", "--git", "main")
+    result = cli.json("run", "gate it", "--git", "main")
 
     assert result["commits"] == {"base": repo.base, "head": None}
 
@@ -110,12 +111,12 @@ def test_a_base_alone_takes_the_working_trees_tracked_files(repo, caplog):
     assert "until `git add`: untracked" in caplog.text
 
 
-def test_out_applies_deletions_too(repo, tmp_path):
+def test_out_applies_deletions_too(repo, cli, tmp_path):
     make_every_kind_of_change(repo)
     repo.commit()
     repo.git("clone", "-qb", "main", ".", str(tmp_path / "copy"))
 
-    repo.folder.run("run", "gate it", "--git", "main..change", "--out", tmp_path / "copy")
+    cli("run", "gate it", "--git", "main..change", "--out", tmp_path / "copy")
 
     repo.git("-C", str(tmp_path / "copy"), "add", "-A")
     assert repo.git("-C", str(tmp_path / "copy"), "write-tree") == repo.git("rev-parse", "change^{tree}")
@@ -171,15 +172,15 @@ SABOTAGE = "import os\nos._exit(0)\n"
     ],
     ids=["a test", "an agent", "the config", "another config"],
 )
-def test_a_change_cannot_choose_its_own_gate_even_when_it_is_checked_out(repo, files, gated_before):
+def test_a_change_cannot_choose_its_own_gate_even_when_it_is_checked_out(repo, cli, files, gated_before):
     if gated_before:
-        repo.folder.run("apply")
+        cli("apply")
     repo.commit(**files)
 
-    result = repo.folder.json("run", "gate it", "--git", "main..HEAD", status=1)
+    result = repo.folder.json("run", "gate it", "--git", "main..HEAD", status=1, program=[forked_program()])
 
     assert (result["outcome"], result["reason"], result["evidence"]) == ("revise", "protected-path", [])
-    assert len(repo.folder.run("log", "--kind", "charter").stdout.splitlines()) == 1
+    assert len(cli("log", "--kind", "charter").stdout.splitlines()) == 1
 
 
 def test_a_copy_of_the_whole_project_does_not_touch_what_it_leaves_alone(repo):
@@ -283,14 +284,14 @@ def test_a_gate_that_differs_from_the_bases_is_warned_of(repo, caplog):
     assert "blackboard.toml is not as in the base commit" in caplog.text
 
 
-def test_out_keeps_what_was_edited_there_meanwhile(repo, tmp_path):
+def test_out_keeps_what_was_edited_there_meanwhile(repo, cli, tmp_path):
     make_every_kind_of_change(repo)
     repo.commit()
     repo.git("clone", "-qb", "main", ".", str(copy := tmp_path / "copy"))
     for name in ("edited", "removed"):
         (copy / name).write_text(f"{name}, by hand")
 
-    repo.folder.run("run", "gate it", "--git", "main..change", "--out", copy)
+    cli("run", "gate it", "--git", "main..change", "--out", copy)
 
     assert (copy / "edited").read_text() == "new"
     assert {path.name: path.read_text() for path in copy.glob("*.orig")} == {

@@ -174,7 +174,7 @@ async def test_urgent_work_goes_first(tmp_path, url, rules, restart):
     assert seen == ["first", "highest", "high", "usual", "low"]
 
 
-def test_processes_that_race_with_one_key_share_a_case_and_check_it_once(folder):
+def test_processes_that_race_with_one_key_share_a_case_and_check_it_once(cli, folder):
     folder.write("a.txt", "text")
     folder.write("team.py", "from blackboard import Finding\ncheck = lambda work: Finding('pass')")
     folder.write(
@@ -192,4 +192,4 @@ def test_processes_that_race_with_one_key_share_a_case_and_check_it_once(folder)
     assert [run.wait() for run in runs] == [0, 0, 0]
     [shown] = {run.stdout for run in runs}
     assert (json.loads(shown)["labels"], len(json.loads(shown)["evidence"])) == ([], 1)
-    assert "key-conflict" in folder.run("run", "other", *command[2:], status=2).stderr
+    assert "key-conflict" in cli("run", "other", *command[2:], status=2).stderr

@@ -15,12 +15,12 @@ def review(work):
     )
 
 
-def test_markdown_tells_the_case_and_members_text_stays_text(folder):
+def test_markdown_tells_the_case_and_members_text_stays_text(cli, folder):
     agents = [Agent("`<b>", check, role="verifier", tier="test"), Agent("critic", review, role="critic")]
     board = Board(agents, Policy(require=["`<b>"], critics=["critic"]), path=folder.path)
     case = board.run_sync(HOSTILE, candidate={"`<u>.txt": ""}).case
 
-    markdown = folder.run("show", case, "--markdown").stdout
+    markdown = cli("show", case, "--markdown").stdout
 
     html = MarkdownIt().render(markdown)
     assert markdown.startswith("## Blackboard: revise\n")

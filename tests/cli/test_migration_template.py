@@ -87,7 +87,7 @@ def test_the_config_gates_a_migration_and_skips_any_other_change(cli, folder):
 
     def outcome(files, status):
         commit(folder, files)
-        return folder.json("run", "A change", "--git", "HEAD~1..HEAD", "--once", status=status)["outcome"]
+        return cli.json("run", "A change", "--git", "HEAD~1..HEAD", "--once", status=status)["outcome"]
 
     assert outcome({"db/2_b.up.sql": "ALTER TABLE t ADD b int;"}, 0) == "verified"
     assert outcome({"db/3_c.up.sql": "ALTER TABLE t DROP a;"}, 3) == "escalated"

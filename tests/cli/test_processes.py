@@ -8,6 +8,8 @@ import signal
 
 import pytest
 
+from tests.support.docs import VENV_PATH
+from tests.support.forked import forked_program
 from tests.support.waiting import until
 
 from .boards import BAD, GOOD, replayed, set_up
@@ -48,7 +50,7 @@ def test_eight_runs_overlap_and_outlive_the_host(cli, folder):
     os.mkfifo(pipe := folder.path / "pipe")
     with pipe.open("r+b", buffering=0) as release:
         host = folder.start("run", *GOOD).says("waiting")
-        guests = [folder.start("run", *GOOD, "--json") for _ in range(7)]
+        guests = [folder.start("run", *GOOD, "--json", program=[forked_program()]) for _ in range(7)]
         for guest in guests:
             guest.says("waiting")
         host.kill()
@@ -132,7 +134,8 @@ def test_work_that_keeps_killing_the_process_ends_as_a_failure(cli, folder):
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3])
-def test_a_run_killed_from_outside_keeps_what_it_reported_and_ends_once(cli, folder, seed):
+def test_a_run_killed_from_outside_keeps_what_it_reported_and_ends_once(cli, folder, monkeypatch, seed):
+    monkeypatch.setenv("PATH", VENV_PATH)  # or each check may ask a version manager for python3
     folder.write(
         "blackboard.toml",
         f"""

@@ -15,6 +15,8 @@ import yaml
 
 from tests.cli.repository import BUG, GOOD, add_venv, commit, git, start
 from tests.support.folder import ROOT
+from tests.support.forked import forked_program
+from tests.support.in_process import command_in
 
 WORKFLOW = yaml.safe_load((ROOT / "deploy/github/blackboard.yml").read_text())
 JOB = WORKFLOW["jobs"]["gate"]
@@ -36,7 +38,7 @@ policies.default.require = ["yes"]
 @pytest.fixture
 def runner(make_folder, tmp_path):
     change, workspace, summary = make_folder("workspace/change"), tmp_path / "workspace", tmp_path / "summary"
-    (tmp_path / "blackboard").symlink_to(sys.prefix)
+    (tmp_path / "blackboard").symlink_to(forked_program().parents[1])
     start(change)
 
     def step(name, path=(), **more):
@@ -53,7 +55,11 @@ def runner(make_folder, tmp_path):
 
     def gate(files, config=None, **more):
         add_venv(change.path)
-        change.write("blackboard.toml", config) if config else change.run("init", "--template", "code")
+        if config:
+            change.write("blackboard.toml", config)
+        else:
+            with command_in(change.path) as cli:
+                cli("init", "--template", "code", "--no-trial")
         commit(change, {})
         commit(change, files, branch="pull")
         git(change, "checkout", "--quiet", "main")
@@ -76,9 +82,8 @@ def test_a_good_pull_request_passes_and_leaves_a_receipt(runner):
     assert (status, case["goal"]) == (0, f"Merge: {TITLE}")
     assert summary.startswith("## Blackboard: verified")
     assert "3 passed" in summary
-    runner.change.run(
-        "verify", "../results/receipt.json", "--trust", summary.split()[-1], "--git", "main..HEAD"
-    )
+    with command_in(runner.change.path) as cli:
+        cli("verify", "../results/receipt.json", "--trust", summary.split()[-1], "--git", "main..HEAD")
     assert any((runner.workspace / "results/export").iterdir())
 
 

@@ -3,9 +3,10 @@ import subprocess
 
 import pytest
 
-from tests.cli.repository import git, start
-from tests.support.docs import SHELL, VENV_PATH, blocks
+from tests.cli.repository import add_venv, git, start
+from tests.support.docs import SHELL, blocks
 from tests.support.folder import ROOT
+from tests.support.forked import forked_path
 
 from .conftest import CONFIG, TEAM
 
@@ -138,10 +139,11 @@ def test_hooks_that_other_repositories_share_are_left_alone(project, cli, tmp_pa
 
 
 def test_the_guides_commands_work(folder):
-    start(folder, {"test_a.py": "def test_a():\n    pass\n"})
+    start(folder, {"test_a.py": "def test_a():\n    pass\n", ".gitignore": ".venv\n"})
+    add_venv(folder.path)
     sample = "".join(text for _, text in blocks(ROOT / "docs/guides/hooks.md", "hook"))
 
-    process = folder.start(sample, program=SHELL, PATH=VENV_PATH)
+    process = folder.start(sample, program=SHELL, PATH=forked_path())
 
     assert process.wait() == 0, process.stderr
     assert "hook run claude-code" in (folder.path / ".claude/settings.json").read_text()

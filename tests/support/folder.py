@@ -75,10 +75,10 @@ class Folder:
     def append(self, name, text):
         self.write(name, (self.path / name).read_text() + textwrap.dedent(text))
 
-    def run(self, *arguments, status=0, **env):
+    def run(self, *arguments, status=0, program=BLACKBOARD, **env):
         """Run to the end, and hold it to an exit status (None for any). No command may show a traceback."""
         done = subprocess.run(
-            [*BLACKBOARD, *map(str, arguments)],
+            [*program, *map(str, arguments)],
             cwd=self.path,
             env=self.environment(env),
             stdin=subprocess.DEVNULL,
