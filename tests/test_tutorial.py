@@ -5,8 +5,9 @@ import re
 import signal
 from pathlib import Path
 
-from tests.support.docs import SHELL, VENV_PATH, blocks, not_printed
+from tests.support.docs import SHELL, blocks, not_printed
 from tests.support.folder import ROOT
+from tests.support.forked import forked_path
 from tests.support.nats_server import program
 
 # Where the reader finds what to put in place of each placeholder.
@@ -14,7 +15,7 @@ PLACEHOLDERS = {"CASE": r"(?m)^case (\w+)", "BOARD_ID": r"--trust (\w+)"}
 
 
 def test_each_step_prints_what_the_tutorial_shows(folder):
-    path = f"{VENV_PATH}{os.pathsep}{Path(program()).parent}"
+    path = f"{forked_path()}{os.pathsep}{Path(program()).parent}"
     printed, known = "", {}
 
     for language, text in blocks(ROOT / "docs/tutorial.md", "tutorial"):

@@ -7,6 +7,7 @@ import pytest
 
 from blackboard import Agent, Assertion, Board, Draft, Finding, Policy, RefusedError, UsageError, replay
 from tests.support.boards import board_on
+from tests.support.forked import forked_program
 from tests.support.waiting import eventually
 
 GOOD, BAD = {"a.txt": "good"}, {"a.txt": "bad"}
@@ -187,7 +188,7 @@ def test_processes_that_race_with_one_key_share_a_case_and_check_it_once(cli, fo
     )
     command = ("run", "a goal", "--candidate", "a.txt", "--key", "k", "--priority", "-5", "--json")
 
-    runs = [folder.start(*command) for _ in range(3)]
+    runs = [folder.start(*command, program=[forked_program()]) for _ in range(3)]
 
     assert [run.wait() for run in runs] == [0, 0, 0]
     [shown] = {run.stdout for run in runs}

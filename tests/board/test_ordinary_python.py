@@ -124,22 +124,28 @@ def test_an_agents_exit_never_gives_run_status_0(folder, line, status):
 
 
 @pytest.mark.parametrize(
-    ("uses", "helper", "most"),
+    ("uses", "helper", "most", "pool"),
     [
-        ("team.py:check", "rules.py", "from rules import MOST"),
-        ("team:check", "rules.py", "import rules; MOST = rules.MOST"),
-        ("team.py:check", "rules.py", "from between import MOST"),
-        ("team.py:check", "shop/rules.py", "import shop.rules; MOST = shop.rules.MOST"),
+        ("team.py:check", "rules.py", "from rules import MOST", "second spawn"),
+        ("team:check", "rules.py", "import rules; MOST = rules.MOST", "first forkserver"),
+        ("team.py:check", "rules.py", "from between import MOST", "second forkserver"),
+        ("team.py:check", "shop/rules.py", "import shop.rules; MOST = shop.rules.MOST", "first spawn"),
         (
             "team.py:check",
             "rules/__init__.py",
             "import importlib; MOST = importlib.import_module('rules').MOST",
+            "first forkserver",
         ),
-        ("team.py:check", "rules.py", "sys.path.insert(0, str(HERE)); from rules import MOST"),
-        ("team.py:check", "lib/rules.py", "sys.path.insert(0, str(HERE / 'lib')); from rules import MOST"),
+        ("team.py:check", "rules.py", "sys.path.insert(0, str(HERE)); from rules import MOST", "first spawn"),
+        (
+            "team.py:check",
+            "lib/rules.py",
+            "sys.path.insert(0, str(HERE / 'lib')); from rules import MOST",
+            "second spawn",
+        ),
     ],
 )
-def test_each_board_gets_its_own_helpers_even_late_and_in_a_process_pool(folder, uses, helper, most):
+def test_each_board_gets_its_own_helpers_even_late_and_in_a_process_pool(folder, uses, helper, most, pool):
     for name in ("first", "second"):
         folder.write(f"{name}/blackboard.toml", CONFIG.format(uses=uses))
         folder.write(f"{name}/{helper}", f"MOST = {name!r}")
@@ -168,16 +174,16 @@ def test_each_board_gets_its_own_helpers_even_late_and_in_a_process_pool(folder,
 
     said = python(
         folder,
-        """
+        f"""
         from blackboard import Board
         if __name__ == "__main__":
-            for step in ("first load", "second here", "first here", "second spawn", "first forkserver"):
+            for step in ("first load", "second here", "first here", "{pool}"):
                 name, goal = step.split()
-                print(Board.open(name).run_sync(goal, candidate={"a": ""}).evidence[0].output)
+                print(Board.open(name).run_sync(goal, candidate={{"a": ""}}).evidence[0].output)
         """,
     )
 
-    assert said == ["loaded", "second", "first", "second", "first"]
+    assert said == ["loaded", "second", "first", pool.split()[0]]
 
 
 def test_a_board_gets_neither_the_applications_helper_nor_one_that_only_another_board_has(folder):
