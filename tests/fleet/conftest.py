@@ -25,6 +25,20 @@ require = ["check"]
 critics = ["reviewer"]
 """
 
+# For `up`, which starts a process for each agent.
+ONE_CHECK = """
+[board]
+name = "fleet"
+
+[agents.check]
+role = "verifier"
+tier = "test"
+uses = "team.py:check"
+
+[policies.default]
+require = ["check"]
+"""
+
 TEAM = """
 import asyncio
 from blackboard import Citation, Critique, Draft, Finding, Objection

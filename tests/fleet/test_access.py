@@ -58,16 +58,21 @@ class Login:
 
 
 @pytest.fixture
-async def rig(board, make_nats):
+def secured(board, cli, make_nats):
     port = free_port()
-    written = board.json("nats-config", "nats", "--server", f"127.0.0.1:{port}", "--server-version", VERSION)
+    written = cli.json("nats-config", "nats", "--server", f"127.0.0.1:{port}", "--server-version", VERSION)
     make_nats(config=board.path / written["configs"][0], port=port)
     config = (
         (board.path / "blackboard.toml").read_text().replace("[board]", f'[board]\nurl = "{written["url"]}"')
     )
     board.write("blackboard.toml", f'{config}\n[nats]\nca = "nats/ca.pem"\n')
-    rig = Rig(board.path)
-    rig.config = load_config(board.path)
+    return board
+
+
+@pytest.fixture
+async def rig(secured):
+    rig = Rig(secured.path)
+    rig.config = load_config(secured.path)
     async with rig:
         rig.first_claim = await rig.open()
         yield rig
@@ -175,8 +180,8 @@ async def test_the_server_insists_on_tls_and_is_warned_of_only_where_it_cannot_s
     assert len(warnings) == (parse_version(VERSION) < (2, 10))
 
 
-def test_the_config_holds_no_signing_key_and_no_seed(board):
-    board.run("nats-config", "nats", "--server-version", "2.10")
+def test_the_config_holds_no_signing_key_and_no_seed(board, cli):
+    cli("nats-config", "nats", "--server-version", "2.10")
     key = Rig(board.path).key("check")
     accounts = (board.path / "nats/accounts.conf").read_text()
 

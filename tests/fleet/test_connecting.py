@@ -34,14 +34,15 @@ SEED = login_seed(SigningKey(bytes(32)), "a test")
     ],
     ids=["down", "no JetStream", "login refused", "no referee"],
 )
-def test_a_starting_run_or_status_exits_5_and_says_why(board, make_nats, server, message):
+def test_a_starting_run_or_status_exits_5_and_says_why(board, cli, make_nats, monkeypatch, server, message):
     port = free_port() if server is None else make_nats(**server).port
-    board.env["BLACKBOARD_URL"] = f"nats://wrong-token@127.0.0.1:{port}"
+    monkeypatch.setenv("BLACKBOARD_URL", f"nats://wrong-token@127.0.0.1:{port}")
+    monkeypatch.setattr("blackboard._bus.caller.FIRST_CONTACT_SECONDS", 0)
 
-    for command in [board.start("run", "a goal"), board.start("status")]:
-        assert command.wait() == 5
-        assert message in command.stderr
-        assert "wrong-token" not in command.stderr
+    for command in (["run", "a goal"], ["status"]):
+        said = cli(*command, status=5).stderr
+        assert message in said
+        assert "wrong-token" not in said
 
 
 async def test_a_server_that_never_answers_is_out_of_reach(board, monkeypatch):

@@ -8,6 +8,7 @@ import pytest
 
 from blackboard import RefusedError
 from blackboard._config.charters import draft_charter, sign_charter
+from tests.support.in_process import command_in
 from tests.support.waiting import until
 
 from .conftest import start_fleet
@@ -66,9 +67,8 @@ def test_root_referee_and_agent_keys_rotate_with_no_restart_of_the_referee(board
 
 def test_revoking_a_key_voids_its_answer_in_an_open_case(board, cli):
     board.start("serve").says("The referee is at work")
-    board.start("agent", "writer")
     compromised = board.start("agent", "check")
-    case = cli("run", "a goal", "--detach").stdout.strip()
+    case = cli("run", "a goal", "--candidate", board.write("a.txt", "text"), "--detach").stdout.strip()
     until(lambda: cli.json("show", case)["evidence"])
 
     under_board(board, f'revoked = ["{cli.json("key", "show", "check")["public_key"]}"]')
@@ -98,10 +98,13 @@ def test_a_lost_referee_key_and_replica_are_replaced_from_the_root_key_and_the_s
     assert replayed(cli) == {"verified": 2}
 
 
-def test_ci_submits_with_nothing_but_a_submitters_key_in_the_environment(board, cli, make_folder):
+def test_ci_submits_with_nothing_but_a_submitters_key_in_the_environment(
+    board, cli, make_folder, monkeypatch
+):
     start_fleet(board)
     elsewhere = make_folder("elsewhere")
-    board.append("blackboard.toml", elsewhere.run("key", "new", "ci", "--role", "submitter").stdout)
+    with command_in(elsewhere.path) as there:
+        board.append("blackboard.toml", there("key", "new", "ci", "--role", "submitter").stdout)
     cli("apply")
     key = (elsewhere.path / ".blackboard/keys/ci.pem").read_text()
     ci = make_folder("ci", BLACKBOARD_KEY=key.replace("\n", "\\n"), **board.env)
@@ -112,15 +115,18 @@ def test_ci_submits_with_nothing_but_a_submitters_key_in_the_environment(board, 
 
     assert result["outcome"] == "verified"
     assert sorted(path.name for path in ci.path.iterdir()) == ["blackboard.toml", "change.txt"]
-    escalated = ci.run("run", "wait", "--detach").stdout.strip()
-    assert "any operator" in ci.run("decide", escalated, "--decline", "--reason", "no", status=2).stderr
+    monkeypatch.setenv("BLACKBOARD_KEY", ci.env["BLACKBOARD_KEY"])
+    with command_in(ci.path) as there:
+        escalated = there("run", "wait", "--detach").stdout.strip()
+        assert "any operator" in there("decide", escalated, "--decline", "--reason", "no", status=2).stderr
 
 
 def test_a_member_refuses_a_board_that_is_not_the_one_it_pins(board, make_folder):
-    start_fleet(board)
-    member = make_folder("member", **board.env)
+    board.start("serve").says("The referee is at work")
+    member = make_folder("member")
     shutil.copytree(board.path, member.path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("ledger*"))
     under_board(member, f'id = "{"0" * 64}"')
 
-    for command in (["agent", "check"], ["run", "a goal"], ["serve"]):
-        assert f"pins {'0' * 64}" in member.run(*command, status=2).stderr
+    with command_in(member.path) as there:
+        for command in (["agent", "check"], ["run", "a goal"], ["serve"]):
+            assert f"pins {'0' * 64}" in there(*command, status=2).stderr

@@ -30,10 +30,10 @@ async def test_apply_names_a_worker_that_cannot_follow_and_goes_through_once_it_
         assert (await owner.apply(dry_run=False, prune=False))[1] == ["change board: rules"]
 
 
-def test_status_says_how_to_move_up(folder):
+def test_status_says_how_to_move_up(folder, cli):
     folder.write("blackboard.toml", '[board]\nname = "b"\n')
-    assert "1; to move up, set rules = 2 under [board]" in folder.run("status").stdout
+    assert "1; to move up, set rules = 2 under [board]" in cli("status").stdout
 
     folder.append("blackboard.toml", "rules = 2\n")
-    folder.run("apply")
-    assert folder.json("status")["rules"] == 2
+    cli("apply")
+    assert cli.json("status")["rules"] == 2

@@ -8,7 +8,9 @@ from tests.support.nats_server import free_port
 
 from .conftest import AGENTS, CONFIG
 
-SPARE = '[agents.spare]\nrole = "critic"\nuses = "team.py:review"\n'
+
+def spares(*names):
+    return "".join(f'[agents.{name}]\nrole = "critic"\nuses = "team.py:review"\n' for name in names)
 
 
 @pytest.fixture
@@ -18,25 +20,22 @@ def board(board, nats, monkeypatch):
     return board
 
 
-@pytest.mark.parametrize("how", ["retired", "revoked", "rotated"])
-def test_an_agent_that_is_dismissed_stops_alone(board, cli, how):
-    board.append("blackboard.toml", SPARE)
+def test_an_agent_that_is_dismissed_stops_alone(board, cli):
+    ways = ("retired", "revoked", "rotated")
+    board.append("blackboard.toml", spares(*ways))
     board.start("serve").says("The referee is at work")
     port = free_port()
-    shared = board.start("agent", "spare", *AGENTS, "--http", port).says("The agent is ready", times=4)
-    alone = board.start("agent", "spare").says("The agent is ready")
+    shared = board.start("agent", *ways, *AGENTS, "--http", port).says("The agent is ready", times=6)
+    alone = [board.start("agent", name).says("The agent is ready") for name in ways]
 
-    if how == "rotated":
-        cli("key", "new", "spare", "--rotate")
-    elif how == "revoked":
-        key = cli.json("key", "show", "spare")["public_key"]
-        board.write("blackboard.toml", CONFIG.replace("[board]", f'[board]\nrevoked = ["{key}"]') + SPARE)
-    else:
-        board.write("blackboard.toml", CONFIG)
+    cli("key", "new", "rotated", "--rotate")
+    key = cli.json("key", "show", "revoked")["public_key"]
+    revoking = CONFIG.replace("[board]", f'[board]\nrevoked = ["{key}"]')
+    board.write("blackboard.toml", revoking + spares("revoked", "rotated"))
     cli("apply", "--prune")
 
-    shared.says("the others go on")
-    assert alone.wait() == 2
+    shared.says("the others go on", times=3)
+    assert [process.wait() for process in alone] == [2, 2, 2]
     # Too large to ride along, so it goes through the cache that they share.
     assert cli.json("run", "a goal", "--input", board.write("big", "x" * 2**20))["outcome"] == "verified"
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
@@ -44,9 +43,10 @@ def test_an_agent_that_is_dismissed_stops_alone(board, cli, how):
     ) as reply:
         assert reply.status == 200
     assert shared.stop() == 0
-    if how != "rotated":
-        board.write("blackboard.toml", CONFIG + SPARE)
-        board.start("agent", "spare", "check").says("the others go on").says("The agent is ready")
+    board.write("blackboard.toml", CONFIG + spares(*ways))
+    board.start("agent", "retired", "revoked", "check").says("the others go on", times=2).says(
+        "The agent is ready"
+    )
 
 
 def test_a_worker_keeps_to_its_own_shorter_timeout_and_names_what_the_charter_overrules(board, cli):

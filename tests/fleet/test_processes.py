@@ -23,15 +23,15 @@ def board(board, nats, monkeypatch):
     return board
 
 
-def test_the_demos_config_gives_the_same_outcome_in_a_fleet(make_folder, nats):
-    demo = make_folder("demo", BLACKBOARD_URL=nats.url)
+def test_the_demos_config_gives_the_same_outcome_in_a_fleet(folder, cli, nats, monkeypatch):
+    monkeypatch.setenv("BLACKBOARD_URL", nats.url)
     shutil.copytree(
-        ROOT / "examples/unique_emails", demo.path, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*")
+        ROOT / "examples/unique_emails", folder.path, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*")
     )
-    workers = [demo.start("agent", name) for name in ("writer", "dry-run", "rows", "reviewer")]
-    referee = demo.start("serve").says("The referee is at work")
+    workers = [folder.start("agent", *names) for names in (("writer", "rows"), ("dry-run", "reviewer"))]
+    referee = folder.start("serve").says("The referee is at work")
 
-    result = demo.json("run", "Make e-mail addresses unique")
+    result = cli.json("run", "Make e-mail addresses unique")
 
     assert [(verdict["outcome"], verdict["reason"]) for verdict in result["verdicts"]] == [
         ("revise", "check-failed"),
@@ -42,7 +42,7 @@ def test_the_demos_config_gives_the_same_outcome_in_a_fleet(make_folder, nats):
         ("upheld", "cited"),
         ("advisory", "no-citation"),
     ]
-    assert [process.stop() for process in (*workers, referee)] == [0] * 5
+    assert [process.stop() for process in (*workers, referee)] == [0] * 3
 
 
 def test_a_run_under_way_waits_out_restarts_of_the_referee_and_the_server(board, nats):
@@ -97,14 +97,17 @@ def test_status_shows_the_referees_the_workers_and_who_is_awaited_in_vain(board,
     assert "check is awaited, with no worker connected" in cli("status").stdout
 
 
-def test_an_embedded_board_that_moves_onto_nats_is_sealed(board):
-    first = board.json("run", "embedded", BLACKBOARD_URL="")
+def test_an_embedded_board_that_moves_onto_nats_is_sealed(board, cli, nats, monkeypatch):
+    monkeypatch.delenv("BLACKBOARD_URL")
+    first = cli.json("run", "embedded")
+    monkeypatch.setenv("BLACKBOARD_URL", nats.url)
     start_fleet(board)
 
-    assert board.json("show", first["case"]) == first
-    assert board.json("run", "in the fleet")["outcome"] == "verified"
+    assert cli.json("show", first["case"]) == first
+    assert cli.json("run", "in the fleet")["outcome"] == "verified"
     board.close()
-    assert "has moved onto NATS" in board.run("run", "embedded again", status=2, BLACKBOARD_URL="").stderr
+    monkeypatch.delenv("BLACKBOARD_URL")
+    assert "has moved onto NATS" in cli("run", "embedded again", status=2).stderr
 
 
 def test_the_ledger_can_be_exported_with_no_referee(board, cli):
@@ -165,9 +168,9 @@ def test_health_and_metrics(board, cli):
 
 
 def test_a_run_warns_of_a_policy_that_was_changed_but_not_applied(board, cli):
-    start_fleet(board)
-    assert "differs" not in cli("run", "a goal").stderr
+    board.start("serve").says("The referee is at work")
+    assert "differs" not in cli("run", "a goal", "--detach").stderr
 
     board.append("blackboard.toml", "max_rounds = 1\n")
 
-    assert "The policy 'default' differs from the board's" in cli("run", "a goal").stderr
+    assert "The policy 'default' differs from the board's" in cli("run", "a goal", "--detach").stderr

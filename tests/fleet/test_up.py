@@ -7,6 +7,8 @@ import pytest
 from tests.support.nats_server import free_port, program
 from tests.support.waiting import until
 
+from .conftest import ONE_CHECK
+
 
 @pytest.fixture
 def board(board):
@@ -27,7 +29,7 @@ def test_up_runs_a_whole_fleet_and_hands_the_board_back_when_it_stops(board, cli
     assert cli.json("run", "during")["outcome"] == "verified"
     status = cli.json("status")
     assert [agent["workers"] for agent in status["agents"]] == [1, 1, 1]
-    assert "running in this folder already" in board.run("up", status=2).stderr
+    assert "running in this folder already" in cli("up", status=2).stderr
 
     assert up.stop(signal.SIGINT) == 0
     assert not listens(status["url"])
@@ -37,20 +39,22 @@ def test_up_runs_a_whole_fleet_and_hands_the_board_back_when_it_stops(board, cli
 
 
 def test_after_up_is_killed_its_server_goes_too_and_the_next_up_carries_on(board, cli):
+    board.write("blackboard.toml", ONE_CHECK)
     up = board.start("up", "--port", free_port()).says("The board is up")
-    case = cli("run", "wait", "--detach").stdout.strip()
+    case = cli("run", "wait", "--statement", "So.", "--detach").stdout.strip()
     url = cli.json("status")["url"]
 
     up.kill()
 
     until(lambda: not listens(url))
-    assert "start it again" in cli("run", "embedded", status=2).stderr
+    assert "start it again" in cli("run", "embedded", "--statement", "So.", status=2).stderr
     (board.path / "go").touch()
     board.start("up").says("The board is up")
     assert cli.json("run", "--case", case)["outcome"] == "verified"
 
 
 def test_up_does_not_take_a_board_that_has_moved_to_another_server(board, cli, nats):
+    board.write("blackboard.toml", '[board]\nname = "fleet"\n')
     board.start("up").says("The board is up").kill()
     board.start("serve", BLACKBOARD_URL=nats.url).says("The referee is at work").stop()
 

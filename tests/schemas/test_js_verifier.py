@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from nats import connect
 
 from tests.support.folder import ROOT
+from tests.support.in_process import command_in
 from tests.support.nats_server import free_port, program
 from tests.support.waiting import SECONDS
 
@@ -34,9 +35,10 @@ def start_verifier(folder, **flags):
 
 
 @pytest.mark.parametrize(("server", "rules"), [("a plain server", 1), ("TLS and nkeys", 2)])
-def test_it_joins_a_fleet(folder, make_folder, make_nats, server, rules):
+def test_it_joins_a_fleet(folder, cli, make_folder, make_nats, monkeypatch, server, rules):
     member, flags = make_folder("member"), {}
-    stanza = member.json("key", "new", "json", "--tier", "static")["stanza"]
+    with command_in(member.path) as there:
+        stanza = there.json("key", "new", "json", "--tier", "static")["stanza"]
     folder.write(
         "blackboard.toml",
         f'[board]\nname = "café.eu"\nrules = {rules}\n{stanza}[policies.default]\nrequire = ["json"]\n',
@@ -46,15 +48,13 @@ def test_it_joins_a_fleet(folder, make_folder, make_nats, server, rules):
     else:
         port = free_port()
         version = subprocess.check_output([program(), "--version"], text=True).split()[-1].lstrip("v")
-        written = folder.json(
-            "nats-config", "nats", f"--server=127.0.0.1:{port}", "--server-version", version
-        )
+        written = cli.json("nats-config", "nats", f"--server=127.0.0.1:{port}", "--server-version", version)
         make_nats(config=folder.path / written["configs"][0], port=port)
         folder.append("blackboard.toml", '[nats]\nca = "nats/ca.pem"\n')
         url, flags = written["url"], {"ca": folder.path / "nats/ca.pem"}
-    folder.env["BLACKBOARD_URL"] = url
+    monkeypatch.setenv("BLACKBOARD_URL", url)
     folder.start("serve").says("The referee is at work")
-    board = folder.json("status")["board"]
+    board = cli.json("status")["board"]
     start_verifier(
         member, url=url, name="café.eu", board=board, agent="json", key=".blackboard/keys/json.pem", **flags
     ).says("is ready")
@@ -62,8 +62,8 @@ def test_it_joins_a_fleet(folder, make_folder, make_nats, server, rules):
     folder.write("empty.txt", "")
     folder.write("bad.json", '{"a": 1,}')
 
-    good = folder.json("run", "gate it", "--candidate", "large.json", "--candidate", "empty.txt")
-    bad = folder.json("run", "gate it", "--candidate", "bad.json", status=1)
+    good = cli.json("run", "gate it", "--candidate", "large.json", "--candidate", "empty.txt")
+    bad = cli.json("run", "gate it", "--candidate", "bad.json", status=1)
 
     assert large.stat().st_size > 2 * 524_288
     assert good["outcome"] == "verified"
@@ -72,8 +72,8 @@ def test_it_joins_a_fleet(folder, make_folder, make_nats, server, rules):
     assert "bad.json: " in bad["feedback"]
 
 
-def test_a_check_of_its_own_takes_the_file_of_one_that_it_needs(folder, nats):
-    stanza = folder.json("key", "new", "json", "--tier", "static")["stanza"]
+def test_a_check_of_its_own_takes_the_file_of_one_that_it_needs(folder, cli, nats, monkeypatch):
+    stanza = cli.json("key", "new", "json", "--tier", "static")["stanza"]
     build = 'role = "verifier"\ntier = "test"\nuses = "team.py:build"'
     folder.write(
         "blackboard.toml",
@@ -84,10 +84,10 @@ def test_a_check_of_its_own_takes_the_file_of_one_that_it_needs(folder, nats):
         "team.py",
         "from blackboard import Finding\nbuild = lambda work: Finding('pass', attachments={'a': 'zip'})",
     )
-    folder.env["BLACKBOARD_URL"] = nats.url
+    monkeypatch.setenv("BLACKBOARD_URL", nats.url)
     folder.start("serve").says("The referee is at work")
     folder.start("agent", "build")
-    flags = {"url": nats.url, "name": "b", "board": folder.json("status")["board"], "agent": "json"}
+    flags = {"url": nats.url, "name": "b", "board": cli.json("status")["board"], "agent": "json"}
     script = f"""
         import {{ readFileSync }} from "node:fs";
         import {{ loadKey }} from "{EXAMPLE.as_uri()}/wire.js";
@@ -98,7 +98,7 @@ def test_a_check_of_its_own_takes_the_file_of_one_that_it_needs(folder, nats):
     """
     folder.start(folder.write("own.mjs", script), program=["node"]).says("is ready")
 
-    result = folder.json("run", "gate it", "--statement", "So.")
+    result = cli.json("run", "gate it", "--statement", "So.")
 
     assert [(each["verifier"], each["output"]) for each in result["evidence"]] == [
         ("build", ""),

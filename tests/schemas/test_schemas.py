@@ -41,12 +41,12 @@ def test_the_page_names_every_request_and_reply():
     assert {message.__name__.lower() for message in typing.get_args(Request | Reply)} - set(words) == set()
 
 
-def test_a_real_export_and_receipt_fit_the_schemas_and_the_page(folder):
-    folder.run("init")
+def test_a_real_export_and_receipt_fit_the_schemas_and_the_page(folder, cli):
+    cli("init")
     folder.write("notes.txt", "an input")
-    case = folder.json("run", "Write slugify(title)", "--input", "notes.txt")["case"]
-    folder.run("export", "log")
-    receipt = json.loads(folder.run("receipt", case).stdout)
+    case = cli.json("run", "Write slugify(title)", "--input", "notes.txt")["case"]
+    cli("export", "log")
+    receipt = json.loads(cli("receipt", case).stdout)
     blocks = reader.blocks_in(folder.path / "log")
     board = reader.record_id(blocks[0]["entries"][0]["envelope"])
 
