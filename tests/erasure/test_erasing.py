@@ -275,31 +275,31 @@ async def test_an_erasure_that_is_killed_at_any_step_finishes_on_the_next_start(
     assert finished > 8
 
 
-def test_a_case_that_the_first_release_wrote_is_erased_from_the_command_line(folder):
+def test_a_case_that_the_first_release_wrote_is_erased_from_the_command_line(folder, cli):
     stored = ROOT / "tests" / "release" / "v1"
     shutil.copytree(stored / "state", folder.path / ".blackboard")
     shutil.copytree(stored / "export", folder.path / "export")
     for name in ("blackboard.toml", "team.py"):
         shutil.copy(stored / name, folder.path)
-    row = max(folder.json("cases"), key=lambda row: len(row["goal"]))
+    row = max(cli.json("cases"), key=lambda row: len(row["goal"]))
     erase = ("erase", row["case"][:8], "--reason", "Request 41.")
-    assert "needs a board on rules 2" in folder.run(*erase, status=2).stderr
+    assert "needs a board on rules 2" in cli(*erase, status=2).stderr
     config = folder.path / "blackboard.toml"
     config.write_text(config.read_text().replace("[board]", "[board]\nrules = 2"))
-    folder.run("apply")
+    cli("apply")
     (streams := folder.path / ".blackboard" / "nats").mkdir()
     (streams / "1.blk").write_text(row["goal"])  # as `up` leaves them
     assert {"ledger.db", "ledger.jsonl", "1.blk"} <= holding(folder.path, text=row["goal"])
 
-    assert "This would erase 1 case." in folder.run(*erase, "--dry-run").stdout
-    assert f"Erased 1 case: {row['case'][:12]}." in folder.run(*erase).stdout
+    assert "This would erase 1 case." in cli(*erase, "--dry-run").stdout
+    assert f"Erased 1 case: {row['case'][:12]}." in cli(*erase).stdout
 
-    folder.run("export", "export")
+    cli("export", "export")
     assert not holding(folder.path, text=row["goal"])
-    said = folder.run("replay", "export", "--checkpoint", stored / "export" / "checkpoint").stdout
+    said = cli("replay", "export", "--checkpoint", stored / "export" / "checkpoint").stdout
     assert f"1 case erased by an operator, and so not judged again: {row['case'][:12]}" in said
-    assert "operator: erases: Request 41." in folder.run("log", "--kind", "erasure").stdout
-    assert json.loads(folder.run("stats", "--json").stdout)
+    assert "operator: erases: Request 41." in cli("log", "--kind", "erasure").stdout
+    assert json.loads(cli("stats", "--json").stdout)
 
 
 async def test_a_damaged_case_keeps_a_purge_from_guessing_but_not_the_board_from_working(tmp_path):

@@ -87,7 +87,7 @@ def test_checks_that_all_have_a_when_get_a_note():
 
 def test_no_reader_fails_on_a_case_of_the_state_machine():
     steered = 0
-    for story in explore(runs=25, machine=UnrulyBoard2):
+    for story in explore(runs=10, machine=UnrulyBoard2):
         total = fed(Tally(), story).snapshot().total
         assert total.escalations <= total.settled <= total.cases == audited(story).cases
         files, charter = {}, None

@@ -3,6 +3,7 @@
 import codecs
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 from contextlib import closing
@@ -156,8 +157,12 @@ async def test_how_an_editor_saves_it_changes_nothing(tmp_path, saved):
 def test_a_line_that_is_cut_off_anywhere_says_so(cli, tmp_path):
     ledger = export_of(Story(), tmp_path / "log") / "ledger.jsonl"
     first, second, _ = ledger.read_bytes().splitlines(keepends=True)
+    # Deep inside base64, one place is like the next.
+    alike = {
+        at for run in re.finditer(rb"[\w+/]{20,}", second) for at in range(run.start() + 4, run.end() - 4)
+    }
 
-    for length in range(1, len(second) - 1):
+    for length in sorted(set(range(1, len(second) - 1)) - alike):
         ledger.write_bytes(first + second[:length] + b"\r\n" * (length % 2))
         with pytest.raises(LedgerError, match=r"^Block 1: its line in ledger.jsonl is cut off"):
             replay(ledger.parent)

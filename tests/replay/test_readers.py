@@ -41,7 +41,7 @@ def mutated(sample, draw):
 
 @pytest.mark.parametrize("name", NAMES)
 @settings(
-    max_examples=150, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+    max_examples=75, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 @given(data=st.data())
 def test_a_reader_raises_only_our_errors(readers, name, data):

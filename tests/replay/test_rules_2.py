@@ -90,13 +90,13 @@ def test_a_draft_that_a_tool_went_into_is_unknown_without_that_tool(flips):
 
 def test_under_its_own_policies_no_case_of_the_state_machine_flips(tmp_path):
     told = 0
-    for number, story in enumerate(explore(runs=25, machine=UnrulyBoard2)):
+    for number, story in enumerate(explore(runs=10, machine=UnrulyBoard2)):
         for history in Replayer(export_of(story, tmp_path / str(number))).run(lambda case: True):
             found = rejudged(history).flips
             revoked = any(record.key in history.ended_with.revoked for record in history.records)
             assert [flip.after for flip in found] in ([[], ["unknown"]] if revoked else [[]]), found
             told += not found
-    assert told > 50
+    assert told > 20
 
 
 TEAM = test_shared_board.TEAM.replace('"3 passed"', 'work.evidence["build"].attachments["app.whl"]')

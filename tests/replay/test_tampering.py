@@ -66,11 +66,12 @@ def test_each_changed_field_of_a_record_is_caught(real, copy, kind):
     entry, fields = lines[number]["entries"][index], set()
 
     for path, body in changes(whole(record.body)):
-        fields.add(re.match(r"\.(\w+)", path)[1])
-        payload = json.dumps(body).encode()
-        entry["envelope"] = Envelope(record.envelope.payload_type, payload, record.envelope.signatures)
-        fault = fault_in(write_lines(copy, lines))
-        assert re.fullmatch(rf"Block {number}, record {position} \(\w{{12}}\): .* \(bad-signature\)", fault)
+        field, payload = re.match(r"\.(\w+)", path)[1], json.dumps(body).encode()
+        if field not in fields:  # a signature covers bytes, so one change of each field will do
+            fields.add(field)
+            entry["envelope"] = Envelope(record.envelope.payload_type, payload, record.envelope.signatures)
+            unsigned = rf"Block {number}, record {position} \(\w{{12}}\): .* \(bad-signature\)"
+            assert re.fullmatch(unsigned, fault_in(write_lines(copy, lines)))
 
         entry["envelope"] = sign(kind, payload, real.key(record.body.author))
         assert re.match(NAMES_BLOCK_AND_CHECK, fault_in(write_lines(copy, lines))), path
