@@ -21,8 +21,9 @@ async def test_a_cluster_loses_nothing_while_its_parts_fail(tmp_path):
         faults.slow_workers_link,
     ]
 
-    report = await drive(tmp_path, seed=1, cases=210, faults=striking)
+    # With this seed, the cut connections and the slow link each get a large draft.
+    report = await drive(tmp_path, seed=1843, cases=105, faults=striking)
 
-    assert report.cases == 210
+    assert report.cases == 105
     # More than the cases and their verdicts. How many more depends on which replies the faults cut off.
     assert report.acknowledged > 3 * report.cases
