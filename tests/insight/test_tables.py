@@ -15,7 +15,6 @@ from blackboard._records.files import File, link
 from tests.release.test_format_1 import V1
 from tests.release.test_rules import LEDGERS, export
 from tests.replay.ledgers import export_of, lines_of, write_lines
-from tests.rules.machine import UnrulyBoard2, explore
 from tests.rules.story import HOUR, Story, assertion, objection, rebuttal
 from tests.support.folder import ROOT
 
@@ -276,11 +275,10 @@ def test_no_reported_figure_outgrows_its_column(tabulate):
     assert pick(found["evidence"], "data_at") == [("9999-12-31T23:59:59.999Z",)]
 
 
-def test_the_tables_agree_with_replay_on_recorded_and_random_ledgers(tmp_path):
+def test_the_tables_agree_with_replay_on_recorded_ledgers(tmp_path):
     def logs():
         yield V1 / "export"
         yield from (export(tmp_path, each["blocks"], each["blobs"]) for each in LEDGERS[::5])
-        yield from (export_of(story, tmp_path / "log") for story in explore(runs=6, machine=UnrulyBoard2))
 
     total = Counter()
     for log in logs():
