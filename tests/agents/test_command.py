@@ -8,6 +8,7 @@ import pytest
 from blackboard import ConfigError
 from tests.agents.commands import PASSING, PYTEST, both_ways, bubblewrap, check, shell  # noqa: F401
 from tests.board.team import CANDIDATE, errors, gate, payloads
+from tests.cli.repository import add_venv
 
 TESTS = {
     "test_sum.py": "from calc import add\ndef test_zero(): assert add(0, 0) == 0\ndef test_two(): assert add(1, 1) == 2"
@@ -105,7 +106,9 @@ async def test_a_mistaken_setting_is_a_config_error(settings, message):
         await gate("command", settings={"run": ["true"], **settings}).run("Go", candidate=CANDIDATE)
 
 
-async def test_pytest_passes_a_good_candidate_with_the_defaults():
+async def test_pytest_passes_a_good_candidate_with_the_defaults(tmp_path, monkeypatch):
+    add_venv(tmp_path)
+    monkeypatch.setenv("PATH", str((tmp_path / ".venv/bin").resolve()), prepend=os.pathsep)
     board = gate("command", settings={"run": PYTEST, "junit": "report.xml"})
 
     result = await board.run("Go", inputs=TESTS, candidate={"calc.py": "def add(a, b): return a + b"})

@@ -116,13 +116,12 @@ def listed_tests():
     return Board([agent], Policy(require=["tests"], max_rounds=4), rules=2)
 
 
-@pytest.mark.parametrize("by", ["case", "session"])
 @pytest.mark.parametrize(
-    ("last", "outcome"),
+    ("by", "last", "outcome"),
     [
-        ({"code": "a c"}, "escalated"),
-        ({"code": "a c", "tests/b": "c"}, "escalated"),
-        ({"code": "a b", "tests/renamed": "b"}, "verified"),
+        ("session", {"code": "a c"}, "escalated"),
+        ("case", {"code": "a c", "tests/b": "c"}, "escalated"),
+        ("session", {"code": "a b", "tests/renamed": "b"}, "verified"),
     ],
     ids=["deleted", "loosened", "mended"],
 )

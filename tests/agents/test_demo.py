@@ -32,18 +32,14 @@ async def test_the_three_rounds(example):
     assert (result.outcome, result.rounds) == ("verified", 3)
 
 
-def test_the_demo_runs_twice_and_leaves_the_example_as_it_was(folder, example):
+def test_the_demo_clears_an_earlier_run_and_leaves_the_example_as_it_was(folder, example):
     before = sorted(example.rglob("*"))
+    earlier = folder.write(".demo/export/earlier", "")
 
-    for _ in range(2):
-        demo = folder.start(example / "demo.py", program=[sys.executable])
+    demo = folder.start(example / "demo.py", program=[sys.executable])
 
-        assert demo.wait() == 0
-        for said in (
-            "drafts are prepared",
-            "3 verdicts derived again",
-            "Cases: 1 verified",
-            "To gate your own",
-        ):
-            assert said in demo.stdout
+    assert demo.wait() == 0
+    for said in ("drafts are prepared", "3 verdicts derived again", "Cases: 1 verified", "To gate your own"):
+        assert said in demo.stdout
+    assert (earlier.parent.exists(), earlier.exists()) == (True, False)
     assert sorted(example.rglob("*")) == before

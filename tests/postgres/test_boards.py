@@ -110,15 +110,15 @@ def test_a_missing_extra_is_named(monkeypatch):
         board({"snapshot": "s.sql"}).run_sync("migrate", candidate={"up.sql": "SELECT 1"})
 
 
-def test_the_template_works_as_written_and_its_critic_can_veto(folder):
-    folder.run("init", "--template", "migration")
+def test_the_template_works_as_written_and_its_critic_can_veto(folder, cli):
+    cli("init", "--template", "migration")
     folder.write("up.sql", "DELETE FROM subscribers WHERE id = 3;")
 
-    assert folder.json("run", "Record confirmations")["outcome"] == "verified"
-    assert folder.json("run", "Tidy up", "--candidate", "up.sql", "--once", status=3)["reason"] == "asked"
+    assert cli.json("run", "Record confirmations")["outcome"] == "verified"
+    assert cli.json("run", "Tidy up", "--candidate", "up.sql", "--once", status=3)["reason"] == "asked"
     config = (folder.path / "blackboard.toml").read_text()
     folder.write("blackboard.toml", config.replace('on_data_loss = "review"', 'on_data_loss = "allow"'))
-    vetoed = folder.json("run", "Tidy up", "--candidate", "up.sql", "--once", status=1)
+    vetoed = cli.json("run", "Tidy up", "--candidate", "up.sql", "--once", status=1)
     assert [each["standing"] for each in vetoed["objections"]] == ["upheld"]
 
 

@@ -17,9 +17,16 @@ SHARED = [pytest.param(path.parent, id=path.parent.name) for path in sorted(CASE
 WANTED = {"stop": {"fail", "person"}, "pass": {"pass"}, "pass-or-person": {"pass", "person"}}
 
 
+@pytest.fixture(scope="module")
+def first_with():
+    """Many cases have the same snapshot, and the gate loads each path once."""
+    return {}
+
+
 @pytest.mark.parametrize("case", SHARED or [pytest.param(None, marks=ABSENT)])
-def test_a_case_gets_its_verdict_and_its_fix_is_not_refused(case, server_url, request):
-    about, snapshot = json.loads((case / "case.json").read_text()), case / "snapshot.sql"
+def test_a_case_gets_its_verdict_and_its_fix_is_not_refused(case, server_url, first_with, request):
+    about = json.loads((case / "case.json").read_text())
+    snapshot = first_with.setdefault((case / "snapshot.sql").read_bytes(), case / "snapshot.sql")
     for extension in about["with"].get("extensions", []):
         if not run(server_url, f"SELECT 1 FROM pg_available_extensions WHERE name = '{extension}'"):
             pytest.skip(f"{program('initdb').parent} has no {extension}; `make test-postgres` does")

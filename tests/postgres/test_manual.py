@@ -240,46 +240,59 @@ def test_a_loss_that_raises_no_error_is_for_a_person(yard, sql, said):
     assert said in output
 
 
+# The cases of one list share a dry run, so no two of them may touch the same object.
 @pytest.mark.parametrize(
-    "sql",
+    "cases",
     [
-        "UPDATE big SET title = upper(title), feet = feet + 1",
-        "DO $$ BEGIN UPDATE bigger b SET label = b.label || '!'; END $$",
-        "CREATE TEMP VIEW v (n, words) AS SELECT * FROM notes; UPDATE v SET words = upper(words) WHERE n = 1",
-        rebuilt("notes", AGAIN.format("= 1")),
-        TIDES.format("day, feet * 12 FROM tides"),
-        rebuilt("tags") + "GRANT SELECT ON tags TO clerk WITH GRANT OPTION",
-        DOCKS + "ALTER TABLE docks REPLICA IDENTITY USING INDEX dock_code",
-        "ALTER TABLE docks REPLICA IDENTITY DEFAULT; DROP INDEX dock_code",
-        rebuilt("mail") + "ALTER PUBLICATION feed ADD TABLE mail (id, open) WHERE (id > 0)",
-        FLAGS + "ALTER PUBLICATION wire ADD TABLE flags",
-        FLAGS + "ALTER PUBLICATION wire DROP TABLES IN SCHEMA sent",
-        FLAGS + "CREATE TABLE sent.flags (id int PRIMARY KEY); INSERT INTO sent.flags TABLE public.flags",
-        "ALTER TABLE sent.flags SET SCHEMA spare; ALTER TABLE calls_1 SET SCHEMA spare",
-        "ALTER PUBLICATION wire RENAME TO cable; ALTER PUBLICATION cable SET (publish_via_partition_root)",
-        "DROP PUBLICATION wire",
-        "CREATE TABLE IF NOT EXISTS sent.flags (id int PRIMARY KEY)",
-        AS_VIEW.format("pots", "VIEW", "id"),
-        AS_VIEW.format("nets", "VIEW", "id")
-        + "CREATE OR REPLACE FUNCTION stow() RETURNS void LANGUAGE sql AS 'TRUNCATE gear'",
-        rebuilt("nets"),
-        "ALTER TABLE nets ADD UNIQUE (id); ALTER TABLE fuel ADD net int REFERENCES nets (id)",
-        "ALTER FOREIGN TABLE ports ADD name text; CREATE VIEW harbours AS TABLE ports",
-        AUDIT.format("ALWAYS TRIGGER"),
-        "DROP SEQUENCE ticket; CREATE SEQUENCE ticket START 501",
-        "ALTER VIEW big RENAME TO huge; UPDATE huge SET title = upper(title)",
-        "ALTER TABLE shifts ALTER id TYPE bit(4) USING id::bit(4)",
-        "ALTER SEQUENCE invoice RESTART 1000; ALTER SEQUENCE down RESTART -1000",
-        "ALTER TABLE fuel ADD id serial; GRANT USAGE ON fuel_id_seq TO clerk",
-        "ALTER TABLE fuel ALTER cents DROP EXPRESSION, ADD id int GENERATED ALWAYS AS IDENTITY",
-        "ALTER TABLE bays ALTER depth TYPE bigint, ADD CHECK (depth > 0)",
-        "ALTER DOMAIN fathoms DROP CONSTRAINT fathoms_check; ALTER TYPE wind RENAME VALUE 'calm' TO 'still'",
-        DEPTHS + "GRANT SELECT (depth) ON depths TO clerk",
-        "DROP FUNCTION twice; CREATE FUNCTION twice(bigint) RETURNS bigint LANGUAGE sql AS 'SELECT $1 * 2'",
+        [
+            "UPDATE big SET title = upper(title), feet = feet + 1",
+            rebuilt("notes", AGAIN.format("= 1")),
+            DOCKS + "ALTER TABLE docks REPLICA IDENTITY USING INDEX dock_code",
+            FLAGS + "ALTER PUBLICATION wire ADD TABLE flags",
+            AS_VIEW.format("pots", "VIEW", "id"),
+            AUDIT.format("ALWAYS TRIGGER"),
+            "DROP SEQUENCE ticket; CREATE SEQUENCE ticket START 501",
+        ],
+        [
+            "DO $$ BEGIN UPDATE bigger b SET label = b.label || '!'; END $$",
+            "ALTER TABLE docks REPLICA IDENTITY DEFAULT; DROP INDEX dock_code",
+            "ALTER FOREIGN TABLE ports ADD name text; CREATE VIEW harbours AS TABLE ports",
+        ],
+        [
+            "CREATE TEMP VIEW v (n, words) AS SELECT * FROM notes; UPDATE v SET words = upper(words) WHERE n = 1",
+            TIDES.format("day, feet * 12 FROM tides"),
+            FLAGS + "ALTER PUBLICATION wire DROP TABLES IN SCHEMA sent",
+            "ALTER TABLE nets ADD UNIQUE (id); ALTER TABLE fuel ADD net int REFERENCES nets (id)",
+            "ALTER TABLE shifts ALTER id TYPE bit(4) USING id::bit(4)",
+            "ALTER TABLE bays ALTER depth TYPE bigint, ADD CHECK (depth > 0)",
+        ],
+        [
+            rebuilt("tags") + "GRANT SELECT ON tags TO clerk WITH GRANT OPTION",
+            FLAGS + "CREATE TABLE sent.flags (id int PRIMARY KEY); INSERT INTO sent.flags TABLE public.flags",
+            AS_VIEW.format("nets", "VIEW", "id")
+            + "CREATE OR REPLACE FUNCTION stow() RETURNS void LANGUAGE sql AS 'TRUNCATE gear'",
+            "ALTER VIEW big RENAME TO huge; UPDATE huge SET title = upper(title)",
+            "ALTER SEQUENCE invoice RESTART 1000; ALTER SEQUENCE down RESTART -1000",
+            "ALTER TABLE fuel ADD id serial; GRANT USAGE ON fuel_id_seq TO clerk",
+            "ALTER DOMAIN fathoms DROP CONSTRAINT fathoms_check; ALTER TYPE wind RENAME VALUE 'calm' TO 'still'",
+        ],
+        [
+            rebuilt("mail") + "ALTER PUBLICATION feed ADD TABLE mail (id, open) WHERE (id > 0)",
+            "ALTER TABLE sent.flags SET SCHEMA spare; ALTER TABLE calls_1 SET SCHEMA spare",
+            "ALTER TABLE fuel ALTER cents DROP EXPRESSION, ADD id int GENERATED ALWAYS AS IDENTITY",
+            DEPTHS + "GRANT SELECT (depth) ON depths TO clerk",
+        ],
+        [
+            "ALTER PUBLICATION wire RENAME TO cable; ALTER PUBLICATION cable SET (publish_via_partition_root)",
+            rebuilt("nets"),
+            "DROP FUNCTION twice; CREATE FUNCTION twice(bigint) RETURNS bigint LANGUAGE sql AS 'SELECT $1 * 2'",
+        ],
+        ["DROP PUBLICATION wire"],
+        ["CREATE TABLE IF NOT EXISTS sent.flags (id int PRIMARY KEY)"],
     ],
 )
-def test_the_right_way_loses_nothing(yard, sql):
-    verdict, output = judged(yard, sql, on_data_loss="fail")
+def test_the_right_way_loses_nothing(yard, cases):
+    verdict, output = judged(yard, ";\n".join(cases), on_data_loss="fail")
 
     assert verdict == "pass", output
 

@@ -26,7 +26,7 @@ class Databases:
 
     def create(self, options=""):
         self.names.append(f"snapshot_{secrets.token_hex(6)}")
-        run(self.server_url, f"CREATE DATABASE {self.names[-1]} {options}")
+        run(self.server_url, f"CREATE DATABASE {self.names[-1]} STRATEGY file_copy {options}")
         return f"{self.server_url.rpartition('/')[0]}/{self.names[-1]}"
 
     def fill(self, sql):

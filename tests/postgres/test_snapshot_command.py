@@ -75,14 +75,14 @@ def all_that_is_in(export):
     return b"\n".join([raw, *(base64.b64decode(run + b"==") for run in runs if len(run) % 4 != 1)])
 
 
-def test_the_duplicate_reaches_the_generator_and_no_address_reaches_the_export(folder, databases):
+def test_the_duplicate_reaches_the_generator_and_no_address_reaches_the_export(folder, cli, databases):
     databases.fill(USERS)
     folder.write("blackboard.toml", BOARD.replace("SCRATCH", databases.server_url))
     folder.write("team.py", TEAM)
 
     done = folder.run("snapshot", BLACKBOARD_SOURCE_URL=databases.source)
-    result = folder.json("run", "Make addresses unique, ignoring case")
-    folder.run("export", "log")
+    result = cli.json("run", "Make addresses unique, ignoring case")
+    cli("export", "log")
 
     as_of = re.match(r"Wrote snapshot.sql: 3 rows in 1 table, as of (\S+)Z\.\n", done.stdout)[1]
     masked = re.search(r"^2\t(.*)", (folder.path / "snapshot.sql").read_text(), re.MULTILINE)[1]
@@ -125,10 +125,11 @@ def test_a_key_from_the_environment_needs_no_file_and_must_be_long(tmp_path, mon
         load_key(tmp_path / "one")
 
 
-def test_each_column_that_needs_a_choice_gets_a_line(folder, databases):
+def test_each_column_that_needs_a_choice_gets_a_line(folder, cli, databases, monkeypatch):
     databases.fill("CREATE TABLE t (a xml, b point)")
+    monkeypatch.setenv("BLACKBOARD_SOURCE_URL", databases.source)
 
-    lines = folder.run("snapshot", status=2, BLACKBOARD_SOURCE_URL=databases.source).stderr.splitlines()
+    lines = cli("snapshot", status=2).stderr.splitlines()
 
     assert [line.split()[0] for line in lines] == ["t.a", "t.b", "error:"]
     assert [path.name for path in folder.path.iterdir()] == [".blackboard"]

@@ -280,52 +280,77 @@ def test_what_is_certainly_wrong_fails(inn, sql, said):
     assert said in output
 
 
+# The cases of one list share a dry run, so no two of them may touch the same object.
 @pytest.mark.parametrize(
-    "sql",
+    "cases",
     [
-        PINS.format("INSERT INTO t SELECT * FROM pins"),
-        PINS.format("INSERT INTO t (y, x, id) SELECT y, x * 10, id FROM pins"),
-        PINS.format(
-            "DO $$ DECLARE r record; "
-            "BEGIN FOR r IN SELECT * FROM pins LOOP INSERT INTO t VALUES (r.id, r.x + 1, r.y); END LOOP; END $$"
-        ),
-        PINS.format("ALTER TABLE t RENAME y TO z; INSERT INTO t TABLE pins"),
-        ROOMS.format("INCLUDING ALL") + ROOM_RIGHTS,
-        f"DROP VIEW towns; CREATE {TOWNS.format(INVOKER)} GRANT SELECT ON towns TO porter",
-        f"ALTER VIEW towns RESET (security_invoker); CREATE OR REPLACE {TOWNS.format('')}",
-        f"{G} ALTER id TYPE bigint; ALTER SEQUENCE guests_id_seq AS bigint; ALTER TABLE stays ALTER guest TYPE bigint",
-        f"{G} ALTER paid TYPE numeric(12, 3), ALTER name TYPE varchar(40), ALTER code TYPE text",
-        f"{G} RENAME TO people; ALTER TABLE people RENAME paid TO spent; ALTER INDEX by_beds RENAME TO i; DROP INDEX i",
-        f"ALTER TYPE tier RENAME TO was; CREATE TYPE tier AS ENUM ('gold', 'plain', 'vip'); "
-        f"{G} ALTER tier TYPE tier USING tier::text::tier; DROP TYPE was",
-        "UPDATE guests SET id = id + 10; SELECT setval('guests_id_seq', 13)",
-        "UPDATE guests SET town = 'Hull' WHERE town IS NULL; UPDATE guests SET name = upper(name)",
-        f"{G} ADD n bigint; UPDATE guests SET n = code; {G} DROP code",
-        MOVE.format(""),
-        "DO $$ BEGIN FOR n IN 1..2 LOOP PERFORM set_config('app.inn', n::text, true);"
-        "UPDATE safes SET pin = pin + 1; END LOOP; END $$",
-        "ALTER TABLE rooms RENAME wing TO side",
-        TRIGGER.format("OLD.y + 1") + "UPDATE pins SET x = x + 1",
-        "CREATE TABLE spots AS TABLE pins; DROP TABLE pins",
-        "UPDATE nights SET day = day + 10 WHERE day = 1",
-        "ALTER TABLE nights DETACH PARTITION nights_1",
-        "CREATE INDEX i ON ONLY nights (day); CREATE INDEX CONCURRENTLY i1 ON nights_1 (day); "
-        "ALTER INDEX i ATTACH PARTITION i1",
-        "SET app.inn = 1; UPDATE safes SET pin = pin + 1",
-        "REVOKE INSERT ON rooms FROM porter; DROP POLICY east ON rooms; DROP TRIGGER log ON fees; "
-        "DROP FUNCTION log_fee",
-        "DO $$ DECLARE c text; BEGIN FOR c IN SELECT conname FROM pg_constraint WHERE conname LIKE 'rooms_w%' LOOP"
-        " EXECUTE 'ALTER TABLE rooms DROP CONSTRAINT ' || quote_ident(c); END LOOP; END $$",
-        "CREATE TABLE IF NOT EXISTS pins (id int PRIMARY KEY, x int); ALTER TABLE pins ADD IF NOT EXISTS y int;"
-        "CREATE INDEX IF NOT EXISTS by_beds ON rooms (beds); CREATE SCHEMA IF NOT EXISTS old",
-        "CREATE FUNCTION no() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'append only'; END $$;"
-        "CREATE TRIGGER no BEFORE UPDATE OR DELETE ON pins FOR EACH ROW EXECUTE FUNCTION no();"
-        "ALTER TABLE pins ADD who text; ALTER TABLE pins ALTER who SET DEFAULT current_setting('app.who')",
-        "ALTER TABLE pins ADD CHECK (x > 100) NOT VALID; REINDEX INDEX CONCURRENTLY by_beds",
+        [
+            PINS.format("INSERT INTO t SELECT * FROM pins"),
+            ROOMS.format("INCLUDING ALL") + ROOM_RIGHTS,
+            f"DROP VIEW towns; CREATE {TOWNS.format(INVOKER)} GRANT SELECT ON towns TO porter",
+            "UPDATE nights SET day = day + 10 WHERE day = 1",
+        ],
+        [
+            PINS.format("INSERT INTO t (y, x, id) SELECT y, x * 10, id FROM pins"),
+            f"{G} ALTER id TYPE bigint; ALTER SEQUENCE guests_id_seq AS bigint; "
+            "ALTER TABLE stays ALTER guest TYPE bigint",
+            "ALTER TABLE rooms RENAME wing TO side",
+            "ALTER TABLE nights DETACH PARTITION nights_1",
+        ],
+        [
+            PINS.format(
+                "DO $$ DECLARE r record; "
+                "BEGIN FOR r IN SELECT * FROM pins LOOP INSERT INTO t VALUES (r.id, r.x + 1, r.y); END LOOP; END $$"
+            ),
+            f"ALTER VIEW towns RESET (security_invoker); CREATE OR REPLACE {TOWNS.format('')}",
+        ],
+        [
+            PINS.format("ALTER TABLE t RENAME y TO z; INSERT INTO t TABLE pins"),
+            f"{G} ALTER paid TYPE numeric(12, 3), ALTER name TYPE varchar(40), ALTER code TYPE text",
+            "CREATE INDEX i ON ONLY nights (day); CREATE INDEX CONCURRENTLY i1 ON nights_1 (day); "
+            "ALTER INDEX i ATTACH PARTITION i1",
+        ],
+        [
+            TRIGGER.format("OLD.y + 1") + "UPDATE pins SET x = x + 1",
+            f"{G} RENAME TO people; ALTER TABLE people RENAME paid TO spent; "
+            "ALTER INDEX by_beds RENAME TO i; DROP INDEX i",
+            "SET app.inn = 1; UPDATE safes SET pin = pin + 1",
+        ],
+        [
+            "CREATE TABLE spots AS TABLE pins; DROP TABLE pins",
+            f"ALTER TYPE tier RENAME TO was; CREATE TYPE tier AS ENUM ('gold', 'plain', 'vip'); "
+            f"{G} ALTER tier TYPE tier USING tier::text::tier; DROP TYPE was",
+        ],
+        [
+            "CREATE TABLE IF NOT EXISTS pins (id int PRIMARY KEY, x int); ALTER TABLE pins ADD IF NOT EXISTS y int;"
+            "CREATE INDEX IF NOT EXISTS by_beds ON rooms (beds); CREATE SCHEMA IF NOT EXISTS old",
+            "UPDATE guests SET id = id + 10; SELECT setval('guests_id_seq', 13)",
+        ],
+        [
+            "CREATE FUNCTION no() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'append only'; END $$;"
+            "CREATE TRIGGER no BEFORE UPDATE OR DELETE ON pins FOR EACH ROW EXECUTE FUNCTION no();"
+            "ALTER TABLE pins ADD who text; ALTER TABLE pins ALTER who SET DEFAULT current_setting('app.who')",
+            "UPDATE guests SET town = 'Hull' WHERE town IS NULL; UPDATE guests SET name = upper(name)",
+            "REVOKE INSERT ON rooms FROM porter; DROP POLICY east ON rooms; DROP TRIGGER log ON fees; "
+            "DROP FUNCTION log_fee",
+        ],
+        [
+            "ALTER TABLE pins ADD CHECK (x > 100) NOT VALID; REINDEX INDEX CONCURRENTLY by_beds",
+            f"{G} ADD n bigint; UPDATE guests SET n = code; {G} DROP code",
+        ],
+        [MOVE.format("")],
+        [
+            "DO $$ BEGIN FOR n IN 1..2 LOOP PERFORM set_config('app.inn', n::text, true);"
+            "UPDATE safes SET pin = pin + 1; END LOOP; END $$"
+        ],
+        [
+            "DO $$ DECLARE c text; BEGIN FOR c IN SELECT conname FROM pg_constraint WHERE conname LIKE 'rooms_w%' LOOP"
+            " EXECUTE 'ALTER TABLE rooms DROP CONSTRAINT ' || quote_ident(c); END LOOP; END $$"
+        ],
     ],
 )
-def test_what_loses_nothing_passes_even_where_a_loss_would_fail(inn, sql):
-    verdict, output = judged(inn, sql, on_data_loss="fail")
+def test_what_loses_nothing_passes_even_where_a_loss_would_fail(inn, cases):
+    verdict, output = judged(inn, ";\n".join(cases), on_data_loss="fail")
 
     assert verdict == "pass", output
 
