@@ -7,7 +7,9 @@ import pytest
 
 from blackboard import Policy
 from tests.support.boards import board_on
+from tests.support.docs import VENV_PATH
 from tests.support.folder import Folder
+from tests.support.forked import forked_program
 from tests.support.nats_server import NatsServer
 from tests.support.rig import Rig
 from tests.support.waiting import SECONDS
@@ -16,6 +18,8 @@ from tests.support.waiting import SECONDS
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # The suite imports much, and looking through all of it for garbage took a twentieth of its time.
 gc.set_threshold(20_000)
+# As in an activated virtualenv. Another `python` may be a version manager's slow shim.
+os.environ["PATH"] = VENV_PATH
 
 
 def pytest_collection_finish():
@@ -54,7 +58,7 @@ def make_folder(tmp_path):
     folders = []
 
     def make(name="board", **env):
-        folders.append(Folder(tmp_path / name, **env))
+        folders.append(Folder(tmp_path / name, [forked_program()], **env))
         return folders[-1]
 
     yield make

@@ -7,7 +7,6 @@ import pytest
 from blackboard import Board, LedgerError, UsageError, verify
 from blackboard._files.git import read_change
 from blackboard._store.store import Store
-from tests.support.forked import forked_program
 
 CONFIG = """
 [board]
@@ -177,7 +176,7 @@ def test_a_change_cannot_choose_its_own_gate_even_when_it_is_checked_out(repo, c
         cli("apply")
     repo.commit(**files)
 
-    result = repo.folder.json("run", "gate it", "--git", "main..HEAD", status=1, program=[forked_program()])
+    result = repo.folder.json("run", "gate it", "--git", "main..HEAD", status=1)
 
     assert (result["outcome"], result["reason"], result["evidence"]) == ("revise", "protected-path", [])
     assert len(cli("log", "--kind", "charter").stdout.splitlines()) == 1

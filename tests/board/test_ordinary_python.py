@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 
 from blackboard import Board, Citation, Critique, Draft, Finding, Objection, UsageError
-from tests.support.forked import forked_program
 
 from .team import CANDIDATE, check, errors, gate, payloads, team
 
@@ -321,13 +320,12 @@ def test_a_chdir_as_a_file_is_imported_moves_no_path_of_a_command(folder):
         "import os, blackboard\nos.chdir(os.path.dirname(__file__))\ncheck = lambda work: blackboard.Finding('pass')",
     )
     folder.write("change/a.txt", "new")
-    program = [forked_program(), "-C", "b"]
 
-    folder.run("run", "Go", "--candidate", "change", "--out", "accepted", program=program)
-    folder.run("export", "log", program=program)
+    folder.run("-C", "b", "run", "Go", "--candidate", "change", "--out", "accepted")
+    folder.run("-C", "b", "export", "log")
 
     assert (folder.path / "accepted/a.txt").read_text() == "new"
-    assert folder.json("replay", "log", "--rerun", "--checkpoint", "log/checkpoint", program=program)["ok"]
+    assert folder.json("-C", "b", "replay", "log", "--rerun", "--checkpoint", "log/checkpoint")["ok"]
 
 
 class Scalar:

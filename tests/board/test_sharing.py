@@ -12,7 +12,6 @@ from blackboard import Board, ConfigError, Finding, Policy, RefusedError, replay
 from blackboard._store.locks import WriterLock
 from tests.cli.boards import GATE, set_up
 from tests.cli.conftest import cli  # noqa: F401 (a fixture)
-from tests.support.forked import forked_program
 
 from .team import CANDIDATE, check, gate, payloads, verifier
 
@@ -75,7 +74,7 @@ async def test_a_guest_takes_over_from_a_host_that_leaves_and_does_its_work_once
 
 async def test_cases_that_nobody_works_on_do_not_make_a_run_wait_at_the_limit(folder):
     set_up(folder, config=GATE + "[limits]\nopen_cases = 1\n")
-    folder.run("run", "Say good", "--candidate", "good/a.txt", "--detach", program=[forked_program()])
+    folder.run("run", "Say good", "--candidate", "good/a.txt", "--detach")
 
     with pytest.raises(RefusedError, match="no agent is working on any"):
         await Board.open(folder.path).run("Say good", candidate=CANDIDATE)
@@ -171,10 +170,10 @@ async def test_a_host_that_copies_its_own_folder_keeps_its_lock_and_its_records(
         await board.run("first", candidate=CANDIDATE)
 
         shutil.copytree(folder.path, tmp_path / "backup")
-        folder.run("cases", program=[forked_program()])
+        folder.run("cases")
         await board.run("second", candidate=CANDIDATE)
 
-        cases = folder.json("cases", program=[forked_program()])
+        cases = folder.json("cases")
         assert [row["goal"] for row in cases] == ["second", "first"]
         assert folder.start("-c", probe, program=[sys.executable]).says("database is locked")
         folder.processes.pop().wait()

@@ -10,7 +10,6 @@ import yaml
 from cryptography import x509
 
 from tests.support.folder import ROOT
-from tests.support.forked import forked_program
 from tests.support.nats_server import free_port, program
 from tests.support.waiting import until
 
@@ -54,7 +53,7 @@ def test_the_containers_verify_a_case_with_only_what_they_mount(target, deploy, 
 
     members = [Running(each, deploy, make_folder) for each in containers if not each.is_nats]
     until(lambda: all(each.is_healthy() for each in nodes + members))
-    result = owner.json("run", "Make e-mail addresses unique", program=[forked_program()])
+    result = owner.json("run", "Make e-mail addresses unique")
 
     assert result["outcome"] == "verified"
     assert all(list((node.root / "data").iterdir()) for node in nodes)

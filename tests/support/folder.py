@@ -59,8 +59,9 @@ class Process:
 
 
 class Folder:
-    def __init__(self, path, **env):
+    def __init__(self, path, runs_with=BLACKBOARD, **env):
         self.path = path
+        self._runs_with = runs_with
         self.env = env
         self.processes = []
         self._logs = path.with_name(f"{path.name}-logs")
@@ -75,10 +76,10 @@ class Folder:
     def append(self, name, text):
         self.write(name, (self.path / name).read_text() + textwrap.dedent(text))
 
-    def run(self, *arguments, status=0, program=BLACKBOARD, **env):
+    def run(self, *arguments, status=0, **env):
         """Run to the end, and hold it to an exit status (None for any). No command may show a traceback."""
         done = subprocess.run(
-            [*program, *map(str, arguments)],
+            [*self._runs_with, *map(str, arguments)],
             cwd=self.path,
             env=self.environment(env),
             stdin=subprocess.DEVNULL,

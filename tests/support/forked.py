@@ -1,4 +1,4 @@
-"""A `blackboard` program for scripts that call it many times. Most of a command's time goes on imports.
+"""A `blackboard` program that starts quickly. Most of a command's time goes on imports.
 
 Each call is the real program in a process of its own, forked from one that has imported the core.
 Signals don't reach that process, so this is only for commands that end by themselves.
