@@ -1,3 +1,4 @@
+import re
 import tomllib
 
 import pytest
@@ -50,3 +51,16 @@ def test_only_intel_macs_are_held_to_the_last_cryptography_with_their_wheel(
         all("49" in each for each in specifiers(tomllib.loads(PYPROJECT)["project"]["dependencies"]))
         is takes_49
     )
+
+
+def test_no_pattern_repeats_a_group_possessively():
+    """Before 3.11.5, as in Debian 12, Python lets `(?:ab?c)*+` match "a". Write `(?>(?:ab?c)*)`."""
+    found = [
+        f"{path.relative_to(ROOT)}: {line.strip()}"
+        for package in ("blackboard", "agents")
+        for path in (ROOT / package).rglob("*.py")
+        for line in path.read_text().splitlines()
+        if re.search(r"\)[*+?]\+|\)\{+[\d,]+\}+\+", line)
+    ]
+
+    assert found == []

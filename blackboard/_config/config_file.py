@@ -36,7 +36,7 @@ UP_URL_FILE = "up.url"  # in the state folder, for as long as `blackboard up` ru
 _CONFIG_BYTES_MAX = 4 * MIB
 _KEY_PARTS_MAX = 32
 # tomllib's time and memory grow with the square of a key's parts.
-_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?>(?:[^"\\\n]|\\.)*)"|'[^'\n]*+')[ \t]*+"""
 _LONG_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY_PART}\.){{{_KEY_PARTS_MAX}}}", re.MULTILINE)
 _SECTIONS = ("board", "agents", "policies", "witnesses", "nats", "limits")
 _KEY_LISTS = ("root_keys", "referee_keys", "revoked")

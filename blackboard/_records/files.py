@@ -32,7 +32,7 @@ _GIT_FOLDER = re.compile(r"(^|/)\.git[. ]*(/|$)", re.IGNORECASE | re.ASCII)
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:(/|$)")
 # Most paths are like this, and one look at each is much of what a large tree costs.
 _PLAIN_PART = r"(?:\.(?![gG]))?[\w@+-][\w@+. -]*+"
-_PLAIN_PATH = re.compile(rf"{_PLAIN_PART}(?:/{_PLAIN_PART})*+", re.ASCII)
+_PLAIN_PATH = re.compile(rf"{_PLAIN_PART}(?>(?:/{_PLAIN_PART})*)", re.ASCII)
 
 
 class File(Shape, frozen=True):

@@ -14,7 +14,7 @@ from blackboard._records.files import fold_ascii
 
 T = TypeVar("T")
 
-_TOKEN = re.compile(r"\\(.)|(\[[!^]?+\]?+(?:\[:[a-z]+:\]|\\.|[^\]])*+\])|(.)", re.DOTALL)
+_TOKEN = re.compile(r"\\(.)|(\[[!^]?+\]?+(?>(?:\[:[a-z]+:\]|\\.|[^\]])*)\])|(.)", re.DOTALL)
 _CLASS_ITEM = re.compile(r"\[:([a-z]+):\]|\\?(.)(?:-\\?(.))?", re.DOTALL)
 _NAMED_CLASSES = {
     "alnum": string.ascii_letters + string.digits,

@@ -15,15 +15,15 @@ from typing import Literal, NamedTuple
 BOM = b"\xef\xbb\xbf"
 
 _COPY_CHUNK_BYTES = 1024 * 1024
-_ESCAPED = rb"'(?:[^'\\]++|\\.|'')*+'?"
+_ESCAPED = rb"'(?>(?:[^'\\]++|\\.|'')*)'?"
 _TOKEN = rb"""(?xs)
     (?P<space>\s++|--[^\n\r]*+) | (?P<comment>/\*)
-  | (?P<string>[eE]ESCAPED(?:(?:[ \t\f]|--[^\n\r]*+)*+[\n\r](?:\s|--[^\n\r]*+)*+ESCAPED)*+ | PLAIN)
+  | (?P<string>[eE]ESCAPED(?>(?:(?>(?:[ \t\f]|--[^\n\r]*+)*)[\n\r](?>(?:\s|--[^\n\r]*+)*)ESCAPED)*) | PLAIN)
   | (?P<dollar>\$(?:[A-Za-z_\x80-\xff][\w\x80-\xff]*+)?\$)
-  | (?P<name>"(?:[^"]++|"")*+"?) | (?P<word>[A-Za-z_\x80-\xff][\w$\x80-\xff]*+) | (?P<symbol>::|\d++|.)
+  | (?P<name>"(?>(?:[^"]++|"")*)"?) | (?P<word>[A-Za-z_\x80-\xff][\w$\x80-\xff]*+) | (?P<symbol>::|\d++|.)
 """.replace(b"ESCAPED", _ESCAPED)
 _SCANNERS = {
-    True: re.compile(_TOKEN.replace(b"PLAIN", rb"'(?:[^']++|'')*+'?")),
+    True: re.compile(_TOKEN.replace(b"PLAIN", rb"'(?>(?:[^']++|'')*)'?")),
     False: re.compile(_TOKEN.replace(b"PLAIN", _ESCAPED)),
 }
 _COMMENT_EDGE = re.compile(rb"/\*|\*/")

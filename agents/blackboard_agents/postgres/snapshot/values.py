@@ -11,11 +11,11 @@ from .text import mask_text
 
 Mask = Callable[[str], str]
 
-_JSON_STRING = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*:)?')
-_LEXEME = re.compile(r"'((?:[^']++|'')*+)'")
-_ELEMENT = re.compile(r'"((?:[^"\\]++|\\.)*+)"|[^{},"]+', re.DOTALL)
-_FIELD = re.compile(r'(?:"((?:[^"]++|"")*+)"|([^,")]*))[,)]')
-_HSTORE_STRING = re.compile(r'"((?:[^"\\]++|\\.)*+)"(=>)?', re.DOTALL)
+_JSON_STRING = re.compile(r'("(?>(?:[^"\\]++|\\.)*)")(\s*:)?')
+_LEXEME = re.compile(r"'((?>(?:[^']++|'')*))'")
+_ELEMENT = re.compile(r'"((?>(?:[^"\\]++|\\.)*))"|[^{},"]+', re.DOTALL)
+_FIELD = re.compile(r'(?:"((?>(?:[^"]++|"")*))"|([^,")]*))[,)]')
+_HSTORE_STRING = re.compile(r'"((?>(?:[^"\\]++|\\.)*))"(=>)?', re.DOTALL)
 # Of [1,2] or {1:0.5,3:2}/9, but no index, and not the size.
 _VECTOR_NUMBER = re.compile(r"[-+.\de]++(?=[,\]}])")
 _BACKSLASHED = re.compile(r"\\(.)", re.DOTALL)
