@@ -31,7 +31,7 @@ def stand_in_for(caller):
     """Returns in a process that has the caller's streams, folder, arguments and environment."""
     if command := os.fork():
         status = os.waitstatus_to_exitcode(os.waitpid(command, 0)[1])
-        caller.send(bytes([status if status >= 0 else 128 - status]))
+        caller.send(marshal.dumps(status))
         os._exit(0)
     for number, stream in enumerate(socket.recv_fds(caller, 1, 3)[1]):
         os.dup2(stream, number)

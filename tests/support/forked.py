@@ -23,7 +23,8 @@ server = socket.socket(socket.AF_UNIX)
 server.connect({address!r})
 socket.send_fds(server, [b"."], [0, 1, 2])
 server.sendall(marshal.dumps((os.getcwd(), sys.argv, dict(os.environ))))
-sys.exit(server.recv(1)[0])
+status = marshal.loads(server.recv(64))
+sys.exit(status) if status >= 0 else os.kill(os.getpid(), -status)
 """
 
 
