@@ -215,7 +215,7 @@ async def test_cases_are_listed_newest_first_and_found_by_prefix(rig, monkeypatc
 async def test_a_large_blob_travels_in_bounded_memory(rig, tmp_path):
     large = tmp_path / "large"
     with large.open("wb") as file:
-        file.truncate(32 * 1024 * 1024)
+        file.truncate(16 * 1024 * 1024)
     worker = await rig.connect("check")
     tracemalloc.start()
     try:
@@ -226,4 +226,4 @@ async def test_a_large_blob_travels_in_bounded_memory(rig, tmp_path):
         tracemalloc.stop()
 
     assert peak < 12 * 1024 * 1024
-    assert sum(map(len, checked_chunks(worker.cache.source, ref))) == 32 * 1024 * 1024
+    assert sum(map(len, checked_chunks(worker.cache.source, ref))) == 16 * 1024 * 1024

@@ -148,11 +148,11 @@ async def test_an_agent_cannot_listen_to_another_or_pose_as_the_referee(rig, age
     assert agent.denied == [f'nats: permissions violation for subscription to "{s.lower()}"' for s in others]
 
 
-@pytest.mark.parametrize("key", ["reviewer", "check"])
-async def test_an_agent_cannot_take_anothers_work(rig, agent, key):
-    reply = await agent.call(m.Poll("check", "a" * 32, 0, rig.key(key).public, concurrency=1))
+async def test_an_agent_cannot_take_anothers_work(rig, agent):
+    for key in ("reviewer", "check"):
+        reply = await agent.call(m.Poll("check", "a" * 32, 0, rig.key(key).public, concurrency=1))
+        assert (reply["type"], reply["reason"]) == ("refused", "wrong-author")
 
-    assert (reply["type"], reply["reason"]) == ("refused", "wrong-author")
     assert [(each.name, each.queued) for each in (await rig.client.status()).agents if each.queued] == [
         ("check", 1)
     ]

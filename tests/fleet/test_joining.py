@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.docs import SHELL, VENV_PATH, blocks
 from tests.support.folder import ROOT
+from tests.support.forked import forked_path
 from tests.support.nats_server import program
 from tests.support.waiting import until
 
@@ -20,7 +21,7 @@ CHECK_AND_CRITIC = ONE_CHECK.replace(
 
 
 def shell(folder, script):
-    process = folder.start(script, program=SHELL, PATH=VENV_PATH)
+    process = folder.start(script, program=SHELL, PATH=forked_path())
     assert process.wait() == 0, process.stderr
     return process.stdout
 

@@ -8,6 +8,7 @@ import pytest
 
 from blackboard import RefusedError
 from blackboard._config.charters import draft_charter, sign_charter
+from tests.support.forked import forked_program
 from tests.support.in_process import command_in
 from tests.support.waiting import until
 
@@ -67,7 +68,7 @@ def test_root_referee_and_agent_keys_rotate_with_no_restart_of_the_referee(board
 
 def test_revoking_a_key_voids_its_answer_in_an_open_case(board, cli):
     board.start("serve").says("The referee is at work")
-    compromised = board.start("agent", "check")
+    compromised = board.start("agent", "check", program=[forked_program()])
     case = cli("run", "a goal", "--candidate", board.write("a.txt", "text"), "--detach").stdout.strip()
     until(lambda: cli.json("show", case)["evidence"])
 

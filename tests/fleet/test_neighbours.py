@@ -4,6 +4,7 @@ import urllib.request
 
 import pytest
 
+from tests.support.forked import forked_program
 from tests.support.nats_server import free_port
 
 from .conftest import AGENTS, CONFIG
@@ -26,7 +27,9 @@ def test_an_agent_that_is_dismissed_stops_alone(board, cli):
     board.start("serve").says("The referee is at work")
     port = free_port()
     shared = board.start("agent", *ways, *AGENTS, "--http", port).says("The agent is ready", times=6)
-    alone = [board.start("agent", name).says("The agent is ready") for name in ways]
+    alone = [
+        board.start("agent", name, program=[forked_program()]).says("The agent is ready") for name in ways
+    ]
 
     cli("key", "new", "rotated", "--rotate")
     key = cli.json("key", "show", "revoked")["public_key"]

@@ -10,6 +10,7 @@ import urllib.request
 import pytest
 
 from tests.support.folder import ROOT
+from tests.support.forked import forked_program
 from tests.support.nats_server import free_port
 from tests.support.waiting import until
 
@@ -23,7 +24,7 @@ def board(board, nats, monkeypatch):
     return board
 
 
-def test_the_demos_config_gives_the_same_outcome_in_a_fleet(folder, cli, nats, monkeypatch):
+def test_the_demo_ends_the_same_in_a_fleet_and_is_exported_with_no_referee(folder, cli, nats, monkeypatch):
     monkeypatch.setenv("BLACKBOARD_URL", nats.url)
     shutil.copytree(
         ROOT / "examples/unique_emails", folder.path, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*")
@@ -43,11 +44,13 @@ def test_the_demos_config_gives_the_same_outcome_in_a_fleet(folder, cli, nats, m
         ("advisory", "no-citation"),
     ]
     assert [process.stop() for process in (*workers, referee)] == [0] * 3
+    assert "No referee answers" in cli("export", "log").stderr
+    assert cli.json("replay", "log")["outcomes"] == {"verified": 1}
 
 
 def test_a_run_under_way_waits_out_restarts_of_the_referee_and_the_server(board, nats):
     referee, _ = start_fleet(board)
-    run = board.start("run", "wait", "--json")
+    run = board.start("run", "wait", "--json", program=[forked_program()])
     until((board.path / "entered").exists)
 
     referee.kill()
@@ -108,15 +111,6 @@ def test_an_embedded_board_that_moves_onto_nats_is_sealed(board, cli, nats, monk
     board.close()
     monkeypatch.delenv("BLACKBOARD_URL")
     assert "has moved onto NATS" in cli("run", "embedded again", status=2).stderr
-
-
-def test_the_ledger_can_be_exported_with_no_referee(board, cli):
-    referee, _ = start_fleet(board)
-    cli("run", "a goal")
-    referee.stop()
-
-    assert "No referee answers" in cli("export", "log").stderr
-    assert cli.json("replay", "log")["outcomes"] == {"verified": 1}
 
 
 def test_json_logs_carry_case_and_record_ids_and_no_secret(board, make_nats):

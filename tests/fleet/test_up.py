@@ -9,6 +9,8 @@ from tests.support.waiting import until
 
 from .conftest import ONE_CHECK
 
+NO_AGENTS = '[board]\nname = "fleet"\n'
+
 
 @pytest.fixture
 def board(board):
@@ -34,6 +36,7 @@ def test_up_runs_a_whole_fleet_and_hands_the_board_back_when_it_stops(board, cli
     assert up.stop(signal.SIGINT) == 0
     assert not listens(status["url"])
     cli("run", "after")
+    board.write("blackboard.toml", NO_AGENTS)
     board.start("up").says("The board is up")
     assert [case["goal"] for case in cli.json("cases")] == ["after", "during", "before"]
 
@@ -54,7 +57,7 @@ def test_after_up_is_killed_its_server_goes_too_and_the_next_up_carries_on(board
 
 
 def test_up_does_not_take_a_board_that_has_moved_to_another_server(board, cli, nats):
-    board.write("blackboard.toml", '[board]\nname = "fleet"\n')
+    board.write("blackboard.toml", NO_AGENTS)
     board.start("up").says("The board is up").kill()
     board.start("serve", BLACKBOARD_URL=nats.url).says("The referee is at work").stop()
 

@@ -64,8 +64,13 @@ def test_each_changed_field_of_a_record_is_caught(real, copy, kind):
     position, record = max(ours, key=lambda each: len(each[1].envelope.payload))
     number, index = places(lines)[position]
     entry, fields = lines[number]["entries"][index], set()
+    # Of a charter's members and policies, one is like the next.
+    unlike = {
+        re.sub(r"^(\.members|\.policies)\.(?!extra)\w+", r"\1.*", path): body
+        for path, body in changes(whole(record.body))
+    }
 
-    for path, body in changes(whole(record.body)):
+    for path, body in unlike.items():
         field, payload = re.match(r"\.(\w+)", path)[1], json.dumps(body).encode()
         if field not in fields:  # a signature covers bytes, so one change of each field will do
             fields.add(field)

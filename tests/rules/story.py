@@ -91,7 +91,7 @@ def replay(ledger):
     """Step a ledger through a fresh state, as a new referee would."""
     state = State()
     for record, time_ms in ledger:
-        if isinstance(refusal := step(state, open_envelope(record.envelope), time_ms), Refusal):
+        if isinstance(refusal := step(state, record, time_ms), Refusal):
             raise RefusedError(*refusal)
     return state
 
