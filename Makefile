@@ -13,10 +13,10 @@ demo: .venv/installed
 test: lint programs .tools/lowest-core/installed
 	$(BIN)/pytest $(PARALLEL)
 	@$(MAKE) --no-print-directory test-nats
-	.tools/lowest-core/bin/pytest $(PARALLEL) $(LOWEST_CORE_TESTS)
+	.tools/lowest-core/bin/pytest --numprocesses 2 $(LOWEST_CORE_TESTS)
 
 # Again, on a nats-server as recent as that of deploy/. The other tests take the system's own.
-NATS_TESTS := tests/deploy/test_deploy.py::test_the_containers_verify_a_case_with_only_what_they_mount \
+NATS_TESTS := 'tests/deploy/test_deploy.py::test_the_containers_verify_a_case_with_only_what_they_mount[compose]' \
 	tests/fleet/test_access.py tests/referee/test_replica.py tests/bus/test_connection.py
 test-nats: programs .venv/installed-dev
 	@if [ -x .tools/recent/nats-server ]; then \

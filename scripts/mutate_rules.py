@@ -164,15 +164,8 @@ def load_checks(scratch):
         tests.test_only_a_referee_past_or_present_signs_a_checkpoint,
     )
     return [functools.partial(test, scratch) for test in singles] + [
-        check
+        functools.partial(tests.test_a_ledger_is_judged_as_it_was, ledger, scratch)
         for ledger in tests.LEDGERS
-        for check in (
-            functools.partial(tests.test_a_referee_assigns_and_refuses_the_same, ledger),
-            functools.partial(tests.test_the_ledger_replays, ledger, scratch),
-            functools.partial(
-                tests.test_a_ledger_that_holds_a_refused_record_does_not_replay, ledger, scratch
-            ),
-        )
     ]
 
 

@@ -17,7 +17,7 @@ from tests.support.waiting import SECONDS
 # A shell's background job ignores SIGINT, and the processes that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # The suite imports much, and looking through all of it for garbage took a twentieth of its time.
-gc.set_threshold(20_000)
+gc.set_threshold(100_000)
 # As in an activated virtualenv. Another `python` may be a version manager's slow shim.
 os.environ["PATH"] = VENV_PATH
 

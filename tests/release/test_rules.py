@@ -73,10 +73,6 @@ ADVICE = {
 }
 
 
-def each(ledgers):
-    return pytest.mark.parametrize("ledger", ledgers, ids=lambda ledger: ledger["pins"])
-
-
 def pinning(what):
     return next(ledger for ledger in LEDGERS_1 if ledger["pins"] == what)
 
@@ -124,8 +120,14 @@ def scratch(tmp_path_factory):
     return tmp_path_factory.mktemp("export")
 
 
-@each(LEDGERS)
-def test_a_referee_assigns_and_refuses_the_same(ledger):
+@pytest.mark.parametrize("ledger", LEDGERS, ids=lambda ledger: ledger["pins"])
+def test_a_ledger_is_judged_as_it_was(ledger, scratch):
+    a_referee_assigns_and_refuses_the_same(ledger)
+    the_ledger_replays(ledger, scratch)
+    it_does_not_replay_with_a_refused_record(ledger, scratch)
+
+
+def a_referee_assigns_and_refuses_the_same(ledger):
     referee, admitted = Referee(), entries(ledger["blocks"])
     for position in range(len(admitted) + 1):
         for refused in ledger["refused"]:
@@ -138,15 +140,13 @@ def test_a_referee_assigns_and_refuses_the_same(ledger):
             assert referee.take(admitted[position]) == ledger["assignments"][position], position
 
 
-@each(LEDGERS)
-def test_the_ledger_replays(ledger, scratch):
+def the_ledger_replays(ledger, scratch):
     found = replay(export(scratch, ledger["blocks"], ledger["blobs"]), trust=ledger["board"])
 
     assert found.outcomes == ledger["outcomes"]
 
 
-@each([ledger for ledger in LEDGERS if ledger["refused"]])
-def test_a_ledger_that_holds_a_refused_record_does_not_replay(ledger, scratch):
+def it_does_not_replay_with_a_refused_record(ledger, scratch):
     for refused in ledger["refused"]:
         blocks = [*ledger["blocks"][: refused["block"]["number"]], refused["block"]]
         if refused["what"] in ADVICE.get(ledger["pins"], ()):
