@@ -32,7 +32,16 @@ def compare(tmp_path_factory):
 
 class Python:
     settings = {
-        "run": ["pytest", "-q", "-o", "pythonpath=.", "-p", "no:cacheprovider"],
+        "run": [
+            "pytest",
+            "-q",
+            "-o",
+            "pythonpath=.",
+            "-p",
+            "no:cacheprovider",
+            "-p",
+            "no:unraisableexception",
+        ],
         "runner": "pytest",
         "env": {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
     }
@@ -273,7 +282,12 @@ func init() {
 
 
 class Rust:
-    settings = {"run": ["cargo", "test", "--offline", "--lib"], "runner": "cargo", "cache": ["target"]}
+    settings = {
+        "run": ["cargo", "test", "--offline", "--lib"],
+        "runner": "cargo",
+        "cache": ["target"],
+        "env": {"RUSTFLAGS": "-C prefer-dynamic -C debuginfo=0", "CARGO_INCREMENTAL": "0"},  # quicker builds
+    }
     TEST = "    #[test]\n    fn %s() {\n        assert_eq!(super::net(%d, %d), %d);\n    }\n"
     LIB = "pub fn net(price: i32, off: i32) -> i32 { price - off }\n\n#[cfg(test)]\nmod tests {\n"
     LIB += TEST % ("off", 5, 2, 3) + TEST % ("plain", 5, 0, 5) + "}\n"

@@ -27,6 +27,8 @@ from blackboard import (
 )
 from blackboard.testing import make_work
 
+from .isolated import sandbox, write_async, write_sync
+
 REPORT = "2025 revenue: 44 million euros\n2025 revenue: 41 million euros (restated)"
 
 
@@ -77,23 +79,6 @@ async def test_a_check_takes_the_file_of_the_one_that_it_needs(make_board, tmp_p
     assert pickle.loads(pickle.dumps(result)).evidence[0].attachments == {"app.whl": wheel}
     assert "attachments" not in dataclasses.asdict(result.evidence[0])
     assert await replays(board, result, tmp_path / "export") == {"verified": 1}
-
-
-async def write_async(work):
-    first, second = await asyncio.gather(work.ask("docs", "revenue"), work.ask("docs", "profit"))
-    assert (first.attachments["asked.txt"], second.request) == (b"revenue", "profit")
-    quote = "39 million euros" if work.round == 1 else "41 million euros (restated)"
-    assert work.check_citation(Citation(first.id, quote)) == (
-        "quote-not-found" if work.round == 1 else "cited"
-    )
-    assert work.round == 1 or "quote-not-found): Revenue fell.\nQuote" in work.feedback
-    return Draft(assertions=[Assertion("Revenue fell.", [Citation(first.id, quote)])])
-
-
-def write_sync(work):
-    found = work.ask_sync("docs", "revenue")
-    quote = "39 million euros" if work.round == 1 else "41 million euros (restated)"
-    return Draft(assertions=[Assertion("Revenue fell.", [Citation(found.id, quote)])])
 
 
 @pytest.mark.parametrize(
@@ -161,10 +146,6 @@ async def test_the_same_question_in_one_attempt_is_asked_once(make_board):
     board = await make_board(agents, generator="writer", tools=["docs"], max_asks=1)
 
     assert (await board.run("goal")).files == {"same": b"True"}
-
-
-def sandbox(work):
-    return Finding("fail", f"it crashed on {work.files['a'].decode()}")
 
 
 @pytest.mark.parametrize(

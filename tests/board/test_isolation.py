@@ -1,37 +1,16 @@
 """`isolate = true`: each call has a process that can be killed."""
 
-import ctypes
 import fcntl
-import os
-import re
-import resource
 import sys
 from pathlib import Path
 
 import pytest
 
-from blackboard import Agent, Board, Citation, ConfigError, Critique, Draft, Finding, Objection, Policy
+from blackboard import Agent, Board, ConfigError, Finding, Policy
 from tests.support.waiting import until
 
+from .isolated import measure, misbehave, review, write
 from .team import CANDIDATE, errors, gate, payloads, verifier
-
-
-def write(work):
-    work.charge(3, model="m")
-    os.chdir(work.checkout())
-    before = "".join(each.files["a.txt"].decode() for each in work.history)
-    Path("a.txt").write_text(before + work.inputs["in.txt"].decode())
-    return Draft({"a.txt": Path("a.txt")})
-
-
-async def measure(work):
-    return Finding("pass", f"the file says {work.files['a.txt'].decode()}", attachments=work.files)
-
-
-def review(work):
-    cited = Citation(work.evidence["check"].id, "the file says x")
-    rulings = [work.check_citation(each) for each in (cited, Citation(cited.evidence, "something invented"))]
-    return Critique([Objection(" ".join(rulings), work.round == 1, [cited])])
 
 
 async def test_an_isolated_agent_has_the_whole_of_its_work():
@@ -50,26 +29,13 @@ async def test_an_isolated_agent_has_the_whole_of_its_work():
     assert [claim["usage"]["tokens"] for claim in await payloads(board, "claim")] == [3, 3]
 
 
-def misbehave(work):
-    work.charge(5)
-    (work.settings["notes"] / "checkout").write_text(str(work.checkout()))
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    return {
-        "exit": lambda: os._exit(0),
-        "crash": lambda: ctypes.string_at(0),
-        "regex": lambda: re.match(r"(a+)+$", "a" * 60 + "b"),
-        "raise": lambda: 1 / 0,
-        "unsendable": lambda: lambda: None,
-    }[work.goal]()
-
-
 @pytest.mark.parametrize(
     ("goal", "error"),
     [
         ("exit", "Its process exited with status 0 before it answered."),
         ("crash", "Its process was killed by signal 11"),
         ("regex", "It did not answer within its timeout of 2 s."),
-        ("raise", "ZeroDivisionError: division by zero (at test_isolation.py:"),
+        ("raise", "ZeroDivisionError: division by zero (at isolated.py:"),
         ("unsendable", "Its answer can't be used: "),
     ],
 )

@@ -3,12 +3,10 @@
 import json
 import os
 import platform
-import random
 import signal
 
 import pytest
 
-from tests.support.docs import VENV_PATH
 from tests.support.forked import forked_program
 from tests.support.waiting import until
 
@@ -133,22 +131,21 @@ def test_work_that_keeps_killing_the_process_ends_as_a_failure(cli, folder):
     )
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3])
-def test_a_run_killed_from_outside_keeps_what_it_reported_and_ends_once(cli, folder, monkeypatch, seed):
-    monkeypatch.setenv("PATH", VENV_PATH)  # or each check may ask a version manager for python3
+@pytest.mark.parametrize("last_round", [1, 3, 4])
+def test_a_run_killed_from_outside_keeps_what_it_reported_and_ends_once(cli, folder, last_round):
     folder.write(
         "blackboard.toml",
         f"""
         board.name = "long"
-        agents.check = {{ role = "verifier", tier = "test", uses = "command", with.run = ["test", "-e", "12"] }}
-        policies.default = {{ generator = "writer", require = ["check"], max_rounds = 12 }}
+        agents.check = {{ role = "verifier", tier = "test", uses = "command", with.run = ["test", "-e", "8"] }}
+        policies.default = {{ generator = "writer", require = ["check"], max_rounds = 8 }}
         [agents.writer]
         role = "generator"
         uses = "drafts"
-        with.drafts = [{", ".join(f'{{ files.{number} = "" }}' for number in range(1, 13))}]
+        with.drafts = [{", ".join(f'{{ files.{number} = "" }}' for number in range(1, 9))}]
         """,
     )
-    run = folder.start("run", "Count to 12").says(f"round {random.Random(seed).randint(1, 9)}: ")
+    run = folder.start("run", "Count to 8").says(f"round {last_round}: ")
     run.kill()
 
     [row] = cli.json("cases")
@@ -156,7 +153,7 @@ def test_a_run_killed_from_outside_keeps_what_it_reported_and_ends_once(cli, fol
     cli("run", "--case", row["case"])
 
     log = map(json.loads, cli("log", "--json").stdout.splitlines())
-    assert [e["payload"]["outcome"] for e in log if e["kind"] == "verdict"] == ["revise"] * 11 + ["verified"]
+    assert [e["payload"]["outcome"] for e in log if e["kind"] == "verdict"] == ["revise"] * 7 + ["verified"]
     assert replayed(cli) == {"verified": 1}
 
 

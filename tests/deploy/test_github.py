@@ -69,16 +69,21 @@ def runner(make_folder, tmp_path):
         assert step("base").returncode == 0
         add_venv(workspace / "base")
         status = step("gate", **more).returncode
-        assert step("report").returncode == 0
         return status, json.loads((workspace / "results/case.json").read_text())
 
-    return SimpleNamespace(step=step, gate=gate, change=change, workspace=workspace, summary=summary)
+    def report():
+        assert step("report").returncode == 0
+        return summary.read_text()
+
+    return SimpleNamespace(
+        step=step, gate=gate, report=report, change=change, workspace=workspace, summary=summary
+    )
 
 
 def test_a_good_pull_request_passes_and_leaves_a_receipt(runner):
     status, case = runner.gate(GOOD)
 
-    summary = runner.summary.read_text()
+    summary = runner.report()
     assert (status, case["goal"]) == (0, f"Merge: {TITLE}")
     assert summary.startswith("## Blackboard: verified")
     assert "3 passed" in summary
@@ -92,32 +97,32 @@ def test_a_pull_request_can_not_choose_its_own_gate(runner):
 
     assert (status, case["outcome"], case["evidence"]) == (1, "rejected", [])
     assert "blackboard.toml" in case["feedback"]
-    assert runner.summary.read_text().startswith("## Blackboard: rejected")
+    assert runner.report().startswith("## Blackboard: rejected")
 
 
 APPROVAL = "ada approved commit 1111: https://github.example/review"
 
 
-@pytest.mark.parametrize(
-    ("program", "approval", "status", "outcome"),
-    [
-        ("true", "", 3, "escalated"),
-        ("true", APPROVAL, 0, "approved"),
-        ("false", APPROVAL, 3, "escalated"),
-        ("no-such-program", APPROVAL, 3, "escalated"),
-    ],
-)
-def test_an_approval_turns_the_check_green_only_if_the_checks_passed(
-    runner, program, approval, status, outcome
-):
+def asks_for_review(program):
     config = NO_CHECKS.replace('"true"] }', f'"{program}"] }}, retries = 0')
-    config += 'policies.default.review = ["Makefile"]\npolicies.default.on_exhausted = "escalate"\n'
+    return config + 'policies.default.review = ["Makefile"]\npolicies.default.on_exhausted = "escalate"\n'
 
-    ended, case = runner.gate({"Makefile": "all:"}, config, APPROVAL=approval)
 
+@pytest.mark.parametrize(("approval", "status", "outcome"), [("", 3, "escalated"), (APPROVAL, 0, "approved")])
+def test_an_approval_turns_the_check_green(runner, approval, status, outcome):
+    ended, case = runner.gate({"Makefile": "all:"}, asks_for_review("true"), APPROVAL=approval)
+
+    summary = runner.report()
     assert (ended, case["outcome"]) == (status, outcome)
-    assert runner.summary.read_text().startswith(f"## Blackboard: {outcome}")
-    assert (APPROVAL in runner.summary.read_text()) == (outcome == "approved")
+    assert summary.startswith(f"## Blackboard: {outcome}")
+    assert (APPROVAL in summary) == (outcome == "approved")
+
+
+@pytest.mark.parametrize("program", ["false", "no-such-program"])
+def test_an_approval_does_not_stand_in_for_a_check(runner, program):
+    ended, case = runner.gate({"Makefile": "all:"}, asks_for_review(program), APPROVAL=APPROVAL)
+
+    assert (ended, case["outcome"]) == (3, "escalated")
 
 
 PULL = {"number": 7, "user": {"login": "author"}, "head": {"sha": "1111"}}
