@@ -77,7 +77,9 @@ def all_that_is_in(export):
 
 def test_the_duplicate_reaches_the_generator_and_no_address_reaches_the_export(folder, cli, databases):
     databases.fill(USERS)
-    folder.write("blackboard.toml", BOARD.replace("SCRATCH", databases.server_url))
+    # Under the same URL, later tests in this process would no longer have the server as their private one.
+    scratch = f"{databases.server_url}?application_name=scratch"
+    folder.write("blackboard.toml", BOARD.replace("SCRATCH", scratch))
     folder.write("team.py", TEAM)
 
     done = folder.run("snapshot", BLACKBOARD_SOURCE_URL=databases.source)
